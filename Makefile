@@ -1,0 +1,68 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet
+PYTEST := $(BIN)/pytest -q -n 2
+TORCH := torch==2.16.0
+
+.PHONY: demo test test-collector test-frameworks test-mindspore test-native lint docs bench
+
+demo: .venv/.installed
+	$(BIN)/otel-ascend simulate --ranks 4 --steps 60
+
+test: .venv/.dev .venv-torch/.installed
+	$(PYTEST) -m "not (collector or frameworks or mindspore or native)"
+
+test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
+	$(PYTEST) -m collector
+
+test-frameworks: .venv/.dev .venv-frameworks/.installed
+	$(PYTEST) -m frameworks
+
+test-mindspore: .venv/.dev .venv-mindspore/.installed
+	$(PYTEST) -m mindspore
+
+test-native: .venv/.dev
+	$(PYTEST) -m native
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
+
+bench: .venv/.dev .venv-torch/.installed .venv-frameworks/.installed .venv-mindspore/.installed
+	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.installed: pyproject.toml $(wildcard otel_ascend/bridge/native/*.[ch]) | $(BIN)/uv
+	$(INSTALL) --python .venv --reinstall-package otel-ascend --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(INSTALL) --python .venv --editable ".[dev]"
+	touch $@
+
+# Jobs under test run in environments of their own, as users' jobs do.
+.venv-torch/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D) $(TORCH)
+	touch $@
+
+.venv-frameworks/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D) $(TORCH) transformers accelerate lightning opentelemetry-distro --editable .
+	touch $@
+
+.venv-mindspore/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D) mindspore==2.10.0 "numpy<2" setuptools
+	touch $@
+
+.tools/otelcol: $(wildcard tests/collector/otelcol/*)
+	cd tests/collector/otelcol && go build -o $(CURDIR)/$@ .

@@ -1,0 +1,1 @@
+"""Always-on OpenTelemetry observability for training on Ascend NPUs."""

@@ -1,0 +1,5 @@
+import sys
+
+from otel_ascend.cli.main import main
+
+sys.exit(main())

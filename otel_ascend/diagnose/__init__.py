@@ -1,0 +1,1 @@
+"""Says what is wrong, one module per kind of finding."""

@@ -1,0 +1,1 @@
+"""Files that Ascend's tools write, one module per format."""

@@ -1,0 +1,1 @@
+"""CPU and memory of the machine, the ranks and their data pipelines."""

@@ -1,0 +1,1 @@
+"""The bulk encoder, the recording and the sender."""

@@ -1,0 +1,1 @@
+"""Reads recordings back for people and programs."""

@@ -1,0 +1,1 @@
+"""A job on Ascend devices, with faults and their ground truth."""
