@@ -1,0 +1,49 @@
+"""`otel-ascend send`: delivers what a recording has not yet delivered."""
+
+import argparse
+import os
+from collections import Counter
+from pathlib import Path
+
+from otel_ascend.errors import UserError
+from otel_ascend.otlp.endpoints import load_endpoints
+from otel_ascend.otlp.manifest import node_folders
+from otel_ascend.otlp.segments import SIGNALS, Signal
+from otel_ascend.otlp.sender import Sender, say_shortfall
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recording", metavar="DIR", type=Path, help="A recording's folder.")
+    parser.epilog = "The standard OTEL_EXPORTER_OTLP_* variables say where it goes."
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    folders = node_folders(arguments.recording)
+    endpoints = load_endpoints(os.environ)
+    if not endpoints:
+        raise UserError(
+            "nowhere to send: set OTEL_EXPORTER_OTLP_ENDPOINT, such as http://localhost:4318, "
+            "and leave an exporter on"
+        )
+    sent: Counter[Signal] = Counter()
+    refused: Counter[Signal] = Counter()
+    waiting: set[Signal] = set()
+    for folder in folders:
+        sender = Sender(folder, endpoints)
+        sender.start()
+        left = sender.drain(None)
+        sent += sender.sent_bytes
+        refused += sender.refused_items
+        waiting.update(left)
+        if not sender.is_blocked:  # a backend that failed one node is not waited for at each
+            endpoints = {signal: to for signal, to in endpoints.items() if signal not in left}
+    if sent:
+        print("Delivered", ", ".join(f"{_size(sent[s])} of {s}" for s in SIGNALS if sent[s]) + ".")
+    elif not waiting and not refused:
+        print("Nothing is left to deliver.")
+    say_shortfall(arguments.recording, [s for s in SIGNALS if s in waiting], refused)
+    return 1 if waiting or refused else 0
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
