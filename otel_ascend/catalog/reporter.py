@@ -6,6 +6,7 @@ from otel_ascend.catalog.core import DEVICE_ID
 JOB_ID = Attribute("ascend.profiling.job.id", "A profiling session's `JOB_ID`, in decimal.")
 FEATURES = Attribute("ascend.profiling.features", "A session's features, such as `task_trace`.")
 ENGINES = Attribute("ascend.profiling.engines", "The engines registered for a session.")
+START_CONFIG = Attribute("ascend.profiling.config", "A session's `startCfg` document.")
 
 SESSION = SpanName("ascend.profiling.session", "From `ProfilingManager.start` to `stop`.")
 PASSES = SpanName(

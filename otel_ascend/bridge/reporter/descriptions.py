@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from otel_ascend.bridge.names import is_collective, operator_type
 from otel_ascend.bridge.reporter.framing import Rows, layout
 from otel_ascend.catalog import imported
 from otel_ascend.records import Operator, Pairs
@@ -34,10 +35,9 @@ _TASK_LINE = re.compile(
     r"(.*\S)\s+(\d+)\s+(?:\d+_)?(\d+)\s+(\d+)(?: \d+ (?:static|dynamic)\b.*)?", re.ASCII
 )
 _GRAPH_WORD = re.compile(r"(?:^|\s)((?:op|model|input|output|task|stream)_[a-z_]+):")
-_COLLECTIVE = re.compile(
-    r"hcom|(allreduce|allgather|reducescatter|broadcast|alltoallv?|send|receive"
-    r"|neighborexchange(v2)?)$",
-    re.IGNORECASE,
+_COLLECTIVE_TYPE = re.compile(
+    "Hcom.+|AllReduce|AllGather|ReduceScatter|Broadcast|All[Tt]oAll[Vv]?|Send|Receive"
+    "|NeighborExchange(V2)?"
 )
 _TENSOR_ATTRIBUTES = {
     "input_shape": imported.INPUT_SHAPES,
@@ -143,7 +143,8 @@ def decode_descriptions(rows: Rows) -> Iterable[tuple[Task, Node]]:
 
 def type_in(name: str) -> str:
     """`Default/network/Conv2D-op1` is a `Conv2D`."""
-    return re.sub(r"-op\d+$", "", name.rstrip("/").rpartition("/")[2]) or name
+    scoped = re.search(r"([^/]+)-op\d+$", name)
+    return scoped[1] if scoped else operator_type(name)
 
 
 def operator_of(name: str, nodes: Mapping[str, Node], hashes: Mapping[str, str]) -> Operator:
@@ -151,4 +152,5 @@ def operator_of(name: str, nodes: Mapping[str, Node], hashes: Mapping[str, str])
     node = nodes.get(name) or nodes.get(name.partition(" ")[2]) or Node(name, "")
     name = hashes.get(node.name, node.name)
     kind = hashes.get(node.type, node.type) or type_in(name)
-    return Operator(kind, name, bool(_COLLECTIVE.match(kind)), node.tensors)
+    communication = is_collective(kind) or _COLLECTIVE_TYPE.fullmatch(kind) is not None
+    return Operator(kind, name, communication, node.tensors)

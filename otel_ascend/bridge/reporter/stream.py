@@ -138,6 +138,7 @@ class ReporterStream:
                 (core.DEVICE_ID, number),
                 (reporter.FEATURES, tuple(session["features"])),
                 (reporter.ENGINES, tuple(session["engines"])),
+                (reporter.START_CONFIG, session["config"]),
             )
             start_ns = session["time_ns"]
             row = np.array([[0], [NO_STEP], [start_ns], [max(start_ns, end_ns)]])

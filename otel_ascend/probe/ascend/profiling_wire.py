@@ -10,7 +10,7 @@ CALL_HEAD = struct.Struct("<i64s")  # the device and a zero-padded tag
 REPORT = 32  # one Report call, from Python or C; its payload may end in the middle of an entry
 TASK_NAME = 33  # one whole `name taskid;` entry
 TASKS = 34  # four int64 columns, one after another: task, stream, start and end
-STARTED = 35  # JSON: time_ns, job, features, engines
+STARTED = 35  # JSON: time_ns, job, features, engines, config
 STOPPED = 36  # JSON: time_ns
 
 # A tag may be the whole name of the file into which the vendor's service wrote that stream.
