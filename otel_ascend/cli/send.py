@@ -5,9 +5,10 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from otel_ascend.errors import UserError
+from otel_ascend.errors import UserError, say
 from otel_ascend.otlp.endpoints import load_endpoints
 from otel_ascend.otlp.manifest import node_folders
+from otel_ascend.otlp.outbox import Outbox
 from otel_ascend.otlp.segments import SIGNALS, Signal
 from otel_ascend.otlp.sender import Sender, say_shortfall
 
@@ -28,6 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     sent: Counter[Signal] = Counter()
     refused: Counter[Signal] = Counter()
     waiting: set[Signal] = set()
+    is_damaged = False
     for folder in folders:
         sender = Sender(folder, endpoints)
         sender.start()
@@ -35,6 +37,8 @@ def execute(arguments: argparse.Namespace) -> int:
         sent += sender.sent_bytes
         refused += sender.refused_items
         waiting.update(left)
+        for signal in (signal for signal in endpoints if signal not in left):
+            is_damaged |= _say_unreadable(sender.outbox, signal)
         if not sender.is_blocked:  # a backend that failed one node is not waited for at each
             endpoints = {signal: to for signal, to in endpoints.items() if signal not in left}
     if sent:
@@ -42,7 +46,15 @@ def execute(arguments: argparse.Namespace) -> int:
     elif not waiting and not refused:
         print("Nothing is left to deliver.")
     say_shortfall(arguments.recording, [s for s in SIGNALS if s in waiting], refused)
-    return 1 if waiting or refused else 0
+    return 1 if waiting or refused or is_damaged else 0
+
+
+def _say_unreadable(outbox: Outbox, signal: Signal) -> bool:
+    tails = list(outbox.unread_tails(signal))
+    for path, count, is_damaged in tails:
+        state = "is damaged" if is_damaged else "was cut short"
+        say(f"{path} {state}, so its last {count:,} bytes cannot be sent")
+    return any(is_damaged for _, _, is_damaged in tails)
 
 
 def _size(count: int) -> str:

@@ -34,25 +34,17 @@ _BUSY = {
 }
 # gRPC tells a failure of the connection from a backend's answer only in words.
 _CONNECTION_FAILURES = {
-    r"CERTIFICATE_VERIFY_FAILED|verification (check )?failed|not in peer certificate": Outcome(
-        Fate.MISCONFIGURED, "has a certificate that is not trusted", "", transport.CHECK_AUTHORITY
+    r"CERTIFICATE_VERIFY_FAILED|verification (check )?failed": transport.untrusted(),
+    r"SSL_ERROR_SSL|ALPN": transport.broken_off(Fate.MISCONFIGURED, "the TLS handshake fails"),
+    r"http1\.x server|Expected SETTINGS frame|http2 header with status: [23]": (
+        transport.broken_off(Fate.MISCONFIGURED, "its answer is not gRPC")
     ),
-    r"SSL_ERROR_SSL|ALPN": Outcome(
-        Fate.MISCONFIGURED, "fails the TLS handshake", "", transport.CHECK_TLS
+    r"^failed to connect.*(refused|unreachable|No route)": transport.unreachable("no connection"),
+    r"^(DNS resolution failed|errors resolving)": transport.unreachable("unknown host"),
+    r"^failed to connect|Socket closed|Connection reset|RST_STREAM|Stream removed": (
+        transport.broken_off(Fate.BUSY)
     ),
-    r"http1\.x server|Expected SETTINGS frame|http2 header with status: [23]": Outcome(
-        Fate.MISCONFIGURED, "does not speak gRPC", "", transport.CHECK_PROTOCOL
-    ),
-    r"^failed to connect.*(Connection refused|unreachable|No route to host)": Outcome(
-        Fate.ABSENT, "cannot be reached", "no connection", transport.CHECK_ENDPOINT
-    ),
-    r"^(DNS resolution failed|errors resolving)": Outcome(
-        Fate.ABSENT, "cannot be reached", "unknown host", transport.CHECK_ENDPOINT
-    ),
-    r"^failed to connect|Socket closed|Connection reset|RST_STREAM|Stream removed": Outcome(
-        Fate.BUSY, "closes the connection", "", transport.CHECK_CONNECTION
-    ),
-    r"^Deadline Exceeded$": Outcome(Fate.BUSY, "does not answer in time"),
+    r"^Deadline Exceeded$": transport.TIMED_OUT,
 }
 
 

@@ -67,7 +67,7 @@ class HttpTransport:
             delay = _retry_after(response.headers.get("retry-after", ""))
             return Outcome(Fate.BUSY, problem, detail, retry_after=delay)
         if code == 400 and re.search(rb"\b(HTTPS|SSL|TLS)\b", body):  # as Go and nginx put it
-            return Outcome(Fate.MISCONFIGURED, problem, detail, transport.CHECK_TLS)
+            return Outcome(Fate.MISCONFIGURED, problem, detail, transport.CHECK_CONNECTION)
         if code in _REFUSED:
             return Outcome(Fate.REFUSED, f"refused {self._signal} with HTTP {code}", detail)
         if code == 404:
@@ -129,16 +129,13 @@ def _judge_error(error: exceptions.HTTPError) -> Outcome:
     if isinstance(error, exceptions.ProxyError):
         return Outcome(Fate.ABSENT, "is not reached through the proxy", advice="check no_proxy")
     if isinstance(error, exceptions.NewConnectionError):
-        reason = getattr(error.__cause__, "strerror", None) or ""
-        return Outcome(Fate.ABSENT, "cannot be reached", reason, transport.CHECK_ENDPOINT)
+        return transport.unreachable(getattr(error.__cause__, "strerror", None) or "")
     if isinstance(error, exceptions.TimeoutError) or isinstance(cause, TimeoutError):
-        return Outcome(Fate.BUSY, "does not answer in time")
+        return transport.TIMED_OUT
     if isinstance(cause, ssl.SSLCertVerificationError):
-        problem = "has a certificate that is not trusted"
-        return Outcome(Fate.MISCONFIGURED, problem, cause.verify_message, transport.CHECK_AUTHORITY)
+        return transport.untrusted(cause.verify_message)
     if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
-        problem = "fails the TLS handshake"
-        return Outcome(Fate.MISCONFIGURED, problem, cause.reason or "", transport.CHECK_TLS)
+        return transport.broken_off(Fate.MISCONFIGURED, f"TLS: {cause.reason}")
     if isinstance(cause, BadStatusLine) and not isinstance(cause, RemoteDisconnected):
-        return Outcome(Fate.MISCONFIGURED, "does not speak HTTP/1", advice=transport.CHECK_PROTOCOL)
-    return Outcome(Fate.BUSY, "closes the connection", advice=transport.CHECK_CONNECTION)
+        return transport.broken_off(Fate.MISCONFIGURED, "its answer is not HTTP/1")
+    return transport.broken_off(Fate.BUSY)

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from otel_ascend.errors import UserError, say
 from otel_ascend.otlp.delivery import Delivery, read_delivery, write_delivery
-from otel_ascend.otlp.segments import Position, Signal, read_frames
+from otel_ascend.otlp.segments import (
+    MAX_FRAME_BYTES,
+    Position,
+    Signal,
+    read_frames,
+    segment_numbers,
+    segment_path,
+)
 
 # Serialised requests concatenate into one, which lets a slow backend catch up. The size stays
 # under the 1 MiB that nginx allows. Metrics stay apart, since one old point would make Prometheus
@@ -29,6 +36,8 @@ class Outbox:
         except (UserError, OSError) as error:
             say(f"delivery starts from the beginning, since {error}")
             self.delivery = Delivery()
+        self._first_cursors = self.delivery.cursors
+        self._read_to: dict[tuple[Signal, int], int] = {}
 
     def _lock(self) -> bool:
         """False if another sender has the folder. One that cannot be locked is still sent."""
@@ -52,9 +61,30 @@ class Outbox:
                 yield b"".join(frames), end
                 frames, size = [], 0
             frames.append(frame)
+            self._read_to[signal, position.segment] = position.offset
             size, end = size + len(frame), position
         if frames:
             yield b"".join(frames), end
+
+    def unread_tails(self, signal: Signal) -> Iterator[tuple[Path, int, bool]]:
+        """Once all is read: each file with bytes left over, how many, and whether it is damaged.
+
+        A file that is not damaged merely ends within a frame.
+        """
+        first = self._first_cursors.get(signal, Position())
+        for number in segment_numbers(self.folder, signal):
+            if number < first.segment:
+                continue
+            start = first.offset if number == first.segment else 0
+            offset = self._read_to.get((signal, number), start)
+            path = segment_path(self.folder, signal, number)
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                left = file.seek(0, os.SEEK_END) - offset
+                file.seek(offset)
+                length = int.from_bytes(file.read(4), "big")
+                is_damaged = left >= 4 and not 0 < length <= MAX_FRAME_BYTES
+                if is_damaged or 0 < left < 4 + length:  # else it is new since we read
+                    yield path, left, is_damaged
 
     def advance(self, signal: Signal, position: Position, rejected: int) -> None:
         with self._writing:

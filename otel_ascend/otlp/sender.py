@@ -29,23 +29,23 @@ class Sender:
         limit: Callable[[Signal], Position] | None = None,
     ) -> None:
         self._endpoints, self._limit = endpoints, limit
-        self._outbox = Outbox(folder)
+        self.outbox = Outbox(folder)
         self._ending = Ending()
         self._notices = _Notices(endpoints)
         self._wakes = {signal: threading.Event() for signal in endpoints}
         self._workers: list[tuple[threading.Thread, Courier]] = []
         self._complete: set[Signal] = set()
-        self.is_blocked = not self._outbox.is_ours  # by another sender
+        self.is_blocked = not self.outbox.is_ours  # by another sender
         self.sent_bytes: Counter[Signal] = Counter()
         self.refused_items: Counter[Signal] = Counter()
 
     @property
     def delivery(self) -> Delivery:
-        return self._outbox.delivery
+        return self.outbox.delivery
 
     def start(self) -> None:
         if self.is_blocked:
-            say(f"another process is already delivering {self._outbox.folder}")
+            say(f"another process is already delivering {self.outbox.folder}")
             return
         for signal, endpoint in self._endpoints.items():
             courier = Courier(signal, endpoint, self._ending, partial(self._notices.fail, signal))
@@ -62,7 +62,7 @@ class Sender:
     def finish(self, deadline: float | None) -> bool:
         """Drains, and says what is left. True if all was delivered and nothing refused."""
         waiting = self.drain(deadline)
-        say_shortfall(self._outbox.folder, waiting, self.refused_items)
+        say_shortfall(self.outbox.folder, waiting, self.refused_items)
         return not waiting and not self.refused_items
 
     def drain(self, deadline: float | None) -> list[Signal]:
@@ -80,7 +80,7 @@ class Sender:
                 thread.join(0.5)
         self._ending.over.set()
         self._notices.close()
-        self._outbox.close()
+        self.outbox.close()
         return [signal for signal in self._endpoints if signal not in self._complete]
 
     def _follow(self, signal: Signal, courier: Courier) -> None:
@@ -101,9 +101,9 @@ class Sender:
 
     def _catch_up(self, signal: Signal, courier: Courier) -> bool:
         stop = self._limit(signal) if self._limit else None
-        if stop is not None and stop <= self._outbox.cursor(signal):
+        if stop is not None and stop <= self.outbox.cursor(signal):
             return True
-        for request, position in self._outbox.requests(signal, stop):
+        for request, position in self.outbox.requests(signal, stop):
             outcome = courier.deliver(request)
             if outcome is None:
                 return False
@@ -114,7 +114,7 @@ class Sender:
                 self.sent_bytes[signal] += len(request)
             if rejected:
                 self.refused_items[signal] += rejected
-            self._outbox.advance(signal, position, rejected)
+            self.outbox.advance(signal, position, rejected)
             self._notices.answer(signal, outcome)
         return True
 

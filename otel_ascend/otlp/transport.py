@@ -27,9 +27,9 @@ _REJECTED_FIELDS = {
 CHECK_ENDPOINT = "check OTEL_EXPORTER_OTLP_ENDPOINT"
 CHECK_PROTOCOL = f"{CHECK_ENDPOINT} and OTEL_EXPORTER_OTLP_PROTOCOL"
 CHECK_HEADERS = "check OTEL_EXPORTER_OTLP_HEADERS"
-CHECK_AUTHORITY = "check the host name and OTEL_EXPORTER_OTLP_CERTIFICATE"
-CHECK_TLS = "check whether it wants http:// or https://, and OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE"
-CHECK_CONNECTION = "if this lasts, check the protocol, http:// or https://, and client certificate"
+CHECK_CONNECTION = (
+    "check which protocol it wants, http:// or https://, and which client certificate"
+)
 
 
 class Fate(Enum):
@@ -50,6 +50,9 @@ class Outcome:
     rejected: int = 0  # items, of a request accepted in part
 
 
+TIMED_OUT = Outcome(Fate.BUSY, "does not answer in time")
+
+
 class Transport(Protocol):
     def export(self, request: bytes) -> Outcome: ...
 
@@ -61,6 +64,20 @@ def accepted(signal: Signal, response: Any) -> Outcome:
     rejected = max(getattr(partial, _REJECTED_FIELDS[signal]), 0)
     problem = f"refused some {signal}" if rejected else "warns" if partial.error_message else ""
     return Outcome(Fate.ACCEPTED, problem, partial.error_message, rejected=rejected)
+
+
+def broken_off(fate: Fate, detail: str = "") -> Outcome:
+    """One problem for alerts and resets, since a failed handshake shows as either by chance."""
+    return Outcome(fate, "breaks off the connection", detail, CHECK_CONNECTION)
+
+
+def untrusted(detail: str = "") -> Outcome:
+    advice = "check the host name and OTEL_EXPORTER_OTLP_CERTIFICATE"
+    return Outcome(Fate.MISCONFIGURED, "has a certificate that is not trusted", detail, advice)
+
+
+def unreachable(detail: str) -> Outcome:
+    return Outcome(Fate.ABSENT, "cannot be reached", detail, CHECK_ENDPOINT)
 
 
 def unserved(signal: Signal, status: str) -> Outcome:
