@@ -7,6 +7,7 @@ assert backend.signals.kernels
 
 import contextlib
 import gzip
+import os
 import socket
 import ssl
 import threading
@@ -14,6 +15,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+os.environ["GRPC_VERBOSITY"] = "NONE"  # its log would mix with what tests capture
 
 import grpc
 
