@@ -1,12 +1,28 @@
-"""What the probe learns of a step, besides its times."""
+"""What the probe learns of a rank and of a step, besides its times."""
 
 from __future__ import annotations
 
-from otel_ascend.catalog import Metric
+from otel_ascend.catalog import Attribute, Metric
+
+WORLD_SIZE = Attribute("training.world.size", "Resource. The number of ranks in the job.")
+LOCAL_RANK = Attribute("training.local.rank", "Resource. The rank within its node.")
+RESTARTS = Attribute("training.restart.count", "Resource. Restarts by torchrun and by Slurm.")
 
 LOSS = Metric("training.loss", "gauge", "", "The step's loss, unscaled.")
+LEARNING_RATE = Metric("training.learning_rate", "gauge", "", "Of the first parameter group.")
+GRADIENT_NORM = Metric("training.gradient.norm", "gauge", "", "Where the job computes it.")
+LOSS_SCALE = Metric("training.loss.scale", "gauge", "", "The factor of a gradient scaler.")
+SAMPLES = Metric("training.samples", "counter", "{sample}", "Samples that the rank trained on.")
+TOKENS = Metric("training.tokens", "counter", "{token}", "Their input ids, padding included.")
+GC_TIME = Metric("training.gc.time", "counter", "s", "Pauses for Python's garbage collector.")
 
 # Each is a column of the step table. A gauge shows the latest step's value, a counter their sum.
 STEP_VALUES: dict[str, Metric] = {
     "loss": LOSS,
+    "learning_rate": LEARNING_RATE,
+    "gradient_norm": GRADIENT_NORM,
+    "loss_scale": LOSS_SCALE,
+    "samples": SAMPLES,
+    "tokens": TOKENS,
+    "gc_time": GC_TIME,
 }

@@ -10,6 +10,7 @@ Times are `time.monotonic()` seconds, which the agent moves to the wall clock.
 from __future__ import annotations
 
 import struct
+from typing import Any
 
 from otel_ascend.catalog.core import PHASES
 from otel_ascend.catalog.training import STEP_VALUES
@@ -39,7 +40,9 @@ PHASE = 28  # the code of the phase in progress, or 0
 PHASE_START = 29
 SIMULATED_NOW = 30  # the clock of a simulated rank; 0 in a real one
 
-# TIMES: rows of four float64, `code, key, a, b`. The key is -1 outside steps.
+# TIMES: rows of four float64, `code, key, a, b`. The key is -1 outside steps. Rows of one value
+# and step add up, as the losses of micro-batches do. A step that is held may still gain a
+# checkpoint, saved after the evaluation that ended it and so outside its span of time.
 TIMES = 1
 PHASE_CODES = {name: float(code) for code, name in enumerate(PHASES, 1)}  # a start, b end
 STEP = 16.0  # a start, b end; comes after the step's other rows
@@ -65,3 +68,8 @@ MESSAGE = 3
 
 # Kinds from here on, in either ring, go to the bridge.
 FIRST_BRIDGE_KIND = 16
+
+
+def is_scheduled(trace: str, trace_every: int, key: Any, number: Any) -> Any:
+    """Whether a step is chosen for tracing beforehand. Serves numbers and NumPy arrays alike."""
+    return (trace == "all") | ((trace == "auto") & ((key <= 5) | (number % trace_every == 0)))

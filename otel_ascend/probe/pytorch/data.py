@@ -1,0 +1,133 @@
+"""Waiting for a DataLoader, and the samples and tokens that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from time import monotonic
+from typing import Any
+
+from otel_ascend.probe import hooks, wire
+from otel_ascend.probe.guard import guarded
+from otel_ascend.probe.hooks import Function
+from otel_ascend.probe.pytorch import roles
+from otel_ascend.probe.pytorch.compiler import compiling, torch
+from otel_ascend.probe.timeline import BACKWARD, DATA, timeline
+
+_SAMPLES = wire.VALUE_CODES["samples"]
+_loading = torch.utils.data
+_PLAIN_SAMPLERS = (
+    _loading.DistributedSampler,
+    _loading.RandomSampler,
+    _loading.SequentialSampler,
+    _loading.SubsetRandomSampler,
+    _loading.WeightedRandomSampler,
+)
+
+
+@guarded
+def count(batch: Any, size: int | None = None) -> None:
+    """Shapes are on the host, wherever the batch is."""
+    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
+    if isinstance(ids, torch.Tensor):
+        timeline.value("tokens", ids.numel())
+    if size is None:
+        first = batch if ids is None else ids
+        while isinstance(first, (Mapping, tuple, list)) and first:
+            first = next(iter(first.values() if isinstance(first, Mapping) else first))
+        size = len(first) if isinstance(first, torch.Tensor) and first.dim() else 0
+    if size:
+        timeline.value("samples", size)
+
+
+@guarded
+def _plan(iterator: Any, loader: Any) -> None:
+    """Notes the batches to come, where asking runs no sampler of the job's own."""
+    sampler = loader.batch_sampler
+    if type(sampler) is _loading.BatchSampler and type(sampler.sampler) in _PLAIN_SAMPLERS:
+        whole, rest = divmod(len(sampler.sampler), sampler.batch_size)
+        rest = 0 if sampler.drop_last else rest
+        iterator._otel_plan = (whole, sampler.batch_size, rest, whole + bool(rest))
+
+
+def start_fetch() -> bool:
+    if timeline.unsure:
+        roles.note_fetch()
+    return timeline.begin(DATA)
+
+
+def no_batch() -> None:
+    """The loader was empty, so the fetch began no step."""
+    timeline.resume()
+    if not timeline.held and BACKWARD not in timeline.rows[::4] and _only_fetched():
+        timeline.withdraw()
+        if timeline.evaluation:
+            timeline.evaluation[1] = monotonic()
+
+
+def _only_fetched() -> bool:
+    return all(code == DATA for code in timeline.rows[::4])
+
+
+def _iter(original: Function) -> Function:
+    """Starting workers is part of the wait for the first batch."""
+
+    def __iter__(self: Any) -> Any:
+        if compiling():
+            return original(self)
+        timing = timeline.pause()
+        if timing:
+            timeline.interrupt()
+            timeline.resume()
+            timing = start_fetch()
+        try:
+            iterator = original(self)
+        finally:
+            if timing:
+                timeline.end(DATA)
+        _plan(iterator, self)
+        return iterator
+
+    return __iter__
+
+
+def _next_data(original: Function) -> Function:
+    def _next_data(self: Any) -> Any:
+        if compiling() or not timeline.idle:
+            return original(self)
+        whole, size, rest, batches = self._otel_plan
+        taken = self._num_yielded
+        if taken == batches or not start_fetch():  # the end of an epoch is in its last step
+            return original(self)
+        if not taken:
+            _join_the_start()
+        try:
+            batch = original(self)
+        except StopIteration:
+            no_batch()
+            raise
+        except BaseException:
+            timeline.abort(DATA)
+            raise
+        timeline.end(DATA)
+        if taken < whole and type(batch) is list:
+            timeline.rows += (_SAMPLES, timeline.key, size, 0.0)
+        else:
+            count(batch, size if taken < whole else rest)
+        return batch
+
+    return _next_data
+
+
+def _join_the_start() -> None:
+    rows = timeline.rows
+    if rows and rows[-4] == DATA and timeline.phase_start - rows[-1] < 0.01:
+        timeline.phase_start = rows[-2]
+        del rows[-4:]
+
+
+def install() -> None:
+    base = _loading.dataloader._BaseDataLoaderIter
+    base._otel_plan = (0, 0, None, -1)
+    hooks.wrap(_loading.DataLoader, "__iter__", _iter)
+    for kind in base.__subclasses__():
+        hooks.wrap(kind, "_next_data", _next_data)

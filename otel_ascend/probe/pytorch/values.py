@@ -1,0 +1,143 @@
+"""Loss, learning rate, gradient norm and loss scale, read without waiting for a device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from typing import Any, NamedTuple
+
+from otel_ascend.probe import wire
+from otel_ascend.probe.guard import failed, guarded
+from otel_ascend.probe.hooks import Function
+from otel_ascend.probe.pytorch.compiler import compiling, torch
+from otel_ascend.probe.timeline import OUTSIDE, timeline
+
+_LOSS, _RATE = wire.VALUE_CODES["loss"], wire.VALUE_CODES["learning_rate"]
+_MAX_READINGS = 4096
+_MAX_IN_FLIGHT = 64
+_Tensor = torch.Tensor
+
+_unscaled: Any = None  # the loss that a scaler was last given
+_noted: dict[str, float] = {}  # the key of the step that last had each gauge
+
+
+class _Copy(NamedTuple):
+    key: float
+    codes: list[float]
+    host: Any
+    done: Any
+
+
+class _DeviceValues:
+    """Sends a step's values to pinned memory in one copy, and reads them when it has ended."""
+
+    def __init__(self) -> None:
+        self.readings: list[tuple[float, Any]] = []
+        self.in_flight: deque[_Copy] = deque()
+
+    def exchange(self, key: float) -> list[float]:
+        rows: list[float] = []
+        readings, self.readings = self.readings, []
+        try:
+            while self.in_flight and self.in_flight[0].done.query():
+                copy = self.in_flight.popleft()
+                for code, value in zip(copy.codes, copy.host.tolist()):
+                    rows += (code, copy.key, value, 0.0)
+                rows += (wire.SETTLED, copy.key, 0.0, 0.0)
+            if readings and key != OUTSIDE and len(self.in_flight) < _MAX_IN_FLIGHT:
+                self.in_flight.append(_start_copy(key, readings))
+                rows += (wire.LATE, key, 0.0, 0.0)
+        except Exception as error:
+            self.in_flight.clear()
+            rows += (wire.SETTLED, key - 1, 0.0, 0.0)
+            failed("reading values from the device", error)
+        return rows
+
+
+def _start_copy(key: float, readings: list[tuple[float, Any]]) -> _Copy:
+    device = readings[0][1].device
+    backend = getattr(torch, device.type)
+    readings = [(code, tensor) for code, tensor in readings if tensor.device == device]
+    values = [tensor.float().reshape(1) for _, tensor in readings]
+    joined = torch.cat(values) if len(values) > 1 else values[0]
+    host = torch.empty(len(values), dtype=torch.float32, device="cpu", pin_memory=True)
+    host.copy_(joined, non_blocking=True)
+    done = backend.Event()
+    done.record(backend.current_stream(device))
+    return _Copy(key, [code for code, _ in readings], host, done)
+
+
+@guarded
+def note(name: str, value: Any, changes: bool = False) -> None:
+    """Adds a number or a one-element tensor to the step. `changes` says that it will, in place."""
+    if isinstance(value, (int, float)):
+        timeline.value(name, float(value))
+    elif type(value) is not _Tensor or value.numel() != 1 or not timeline.start:
+        return  # Reading a subclass, such as a sharded tensor, could start a collective.
+    elif value.device.type == "cpu":
+        timeline.value(name, float(value.item()))
+    elif _can_copy(value.device):
+        if not isinstance(timeline.late, _DeviceValues):
+            timeline.late = _DeviceValues()
+        if len(timeline.late.readings) < _MAX_READINGS:
+            value = value.detach()
+            reading = (wire.VALUE_CODES[name], value.clone() if changes else value)
+            timeline.late.readings.append(reading)
+
+
+def _can_copy(device: Any) -> bool:
+    backend = getattr(torch, device.type, None)
+    capturing = getattr(backend, "is_current_stream_capturing", bool)
+    return hasattr(backend, "Event") and hasattr(backend, "current_stream") and not capturing()
+
+
+def note_once(name: str, value: Any, changes: bool = False) -> None:
+    if _noted.get(name) != timeline.key:
+        _noted[name] = timeline.key
+        note(name, value, changes)
+
+
+def note_loss(loss: Any) -> None:
+    global _unscaled
+    if _unscaled is not None:
+        loss, _unscaled = _unscaled, None
+    if type(loss) is _Tensor and loss.is_cpu:
+        with contextlib.suppress(Exception):
+            timeline.rows += (_LOSS, timeline.key, loss.item(), 0.0)
+    else:
+        note("loss", loss)
+
+
+def note_rate(optimizer: Any) -> None:
+    try:
+        rate = optimizer.param_groups[0]["lr"]
+    except (AttributeError, LookupError, TypeError):
+        return
+    if type(rate) is float:
+        timeline.rows += (_RATE, timeline.key, rate, 0.0)
+    else:
+        note("learning_rate", rate, changes=True)
+
+
+def note_scale(scaler: Any) -> None:
+    note_once("loss_scale", getattr(scaler, "_scale", None), changes=True)
+
+
+def scale(original: Function) -> Function:
+    def hook(self: Any, outputs: Any) -> Any:
+        global _unscaled
+        if not compiling():
+            _unscaled = outputs.detach() if isinstance(outputs, _Tensor) else ()
+        return original(self, outputs)
+
+    return hook
+
+
+def gradient_norm(original: Function) -> Function:
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        norm = original(*args, **kwargs)
+        if not compiling():
+            note_once("gradient_norm", norm)
+        return norm
+
+    return hook

@@ -1,0 +1,44 @@
+"""Turns the probe on and off. Nothing heavy loads until the job imports a framework."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from otel_ascend.probe import imports
+
+# When the job has imported the module on the left, we call the function on the right with it.
+# Both sides are dotted names; the right is within this package.
+INTEGRATIONS = (("torch", "pytorch.install"),)
+
+began = time.monotonic()
+running = False
+
+
+def start() -> None:
+    global running
+    if not running:
+        running = True
+        for trigger, function in INTEGRATIONS:
+            imports.when_imported(trigger, _Integration(function))
+
+
+def stop() -> None:
+    """Ends the open step and takes every hook out again."""
+    global running
+    from otel_ascend.probe import hooks
+    from otel_ascend.probe.timeline import timeline
+
+    running = False
+    imports.forget()
+    timeline.finish()
+    hooks.restore()
+
+
+class _Integration:
+    def __init__(self, function: str) -> None:
+        self._home, _, self._name = f"otel_ascend.probe.{function}".rpartition(".")
+
+    def __call__(self, module: object) -> None:
+        __import__(self._home)
+        getattr(sys.modules[self._home], self._name)(module)
