@@ -26,3 +26,10 @@ STEP_VALUES: dict[str, Metric] = {
     "tokens": TOKENS,
     "gc_time": GC_TIME,
 }
+
+SAMPLE_RATE = Metric("training.samples.rate", "gauge", "{sample}/s", "Over the latest step.")
+TOKEN_RATE = Metric("training.tokens.rate", "gauge", "{token}/s", "Over the latest step.")
+MFU = Metric("training.mfu", "gauge", "1", "`flops_per_step` as a share of the device's peak.")
+
+# A step's value divided by its duration.
+STEP_RATES: dict[str, Metric] = {"samples": SAMPLE_RATE, "tokens": TOKEN_RATE}
