@@ -42,6 +42,10 @@ class Courier:
         self._sent_at = math.inf
 
     @property
+    def awaits_answer(self) -> bool:
+        return self._sent_at < math.inf
+
+    @property
     def is_stuck(self) -> bool:
         """A socket's timeout does not bound a name lookup, or an answer that trickles in."""
         return time.monotonic() - self._sent_at > self._endpoint.timeout + PATIENCE

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import ssl
+import time
 from pathlib import Path
 
 os.environ["GRPC_VERBOSITY"] = "NONE"  # read as gRPC loads; its log would go to the job's terminal
@@ -44,7 +45,6 @@ _CONNECTION_FAILURES = {
     r"^failed to connect|Socket closed|Connection reset|RST_STREAM|Stream removed": (
         transport.broken_off(Fate.BUSY)
     ),
-    r"^Deadline Exceeded$": transport.TIMED_OUT,
 }
 
 
@@ -58,10 +58,12 @@ class GrpcTransport:
 
     def export(self, request: bytes) -> Outcome:
         metadata = tuple(self._endpoint.headers.items())
+        due = time.monotonic() + self._endpoint.timeout
         try:
             answer = self._call(request, timeout=self._endpoint.timeout, metadata=metadata)
         except grpc.RpcError as error:
-            return self._judge(error)
+            # Either end may notice the timeout first, and each names it differently.
+            return transport.TIMED_OUT if time.monotonic() >= due else self._judge(error)
         response = transport.RESPONSES[self._signal]()
         with contextlib.suppress(DecodeError):  # the status has said that it arrived
             response.ParseFromString(answer or b"")

@@ -16,7 +16,7 @@ from otel_ascend.otlp.delivery import Delivery
 from otel_ascend.otlp.endpoints import Endpoint
 from otel_ascend.otlp.outbox import Outbox
 from otel_ascend.otlp.segments import ITEMS, Position, Signal, count_items
-from otel_ascend.otlp.transport import Fate, Outcome
+from otel_ascend.otlp.transport import TIMED_OUT, Fate, Outcome
 
 _MAX_DETAIL = 200
 
@@ -33,7 +33,7 @@ class Sender:
         self._ending = Ending()
         self._notices = _Notices(endpoints)
         self._wakes = {signal: threading.Event() for signal in endpoints}
-        self._workers: list[tuple[threading.Thread, Courier]] = []
+        self._workers: dict[Signal, tuple[threading.Thread, Courier]] = {}
         self._complete: set[Signal] = set()
         self.is_blocked = not self.outbox.is_ours  # by another sender
         self.sent_bytes: Counter[Signal] = Counter()
@@ -52,7 +52,7 @@ class Sender:
             thread = threading.Thread(
                 target=self._follow, args=(signal, courier), name=f"send-{signal}", daemon=True
             )
-            self._workers.append((thread, courier))
+            self._workers[signal] = thread, courier
             thread.start()
 
     def wake(self) -> None:
@@ -73,11 +73,13 @@ class Sender:
         self._ending.deadline = deadline
         self._ending.begun.set()
         self.wake()
-        for thread, courier in self._workers:
+        for signal, (thread, courier) in self._workers.items():
             if deadline is not None:
                 thread.join(deadline - time.monotonic())
             while deadline is None and thread.is_alive() and not courier.is_stuck:
                 thread.join(0.5)
+            if courier.awaits_answer:
+                self._notices.fail(signal, TIMED_OUT)
         self._ending.over.set()
         self._notices.close()
         self.outbox.close()

@@ -33,9 +33,10 @@ def test_a_mute_signal_holds_up_neither_the_others_nor_the_deadline(tmp_path, ca
     append_each_signal(folder)
     with Backend(protocol, lambda r: Answer(delay=NEVER * (r.signal == "traces"))) as backend:
         sender = started(folder, backend.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "0"})
-        wait_until(lambda: len(sender.delivery.cursors) == 2)
+        wait_until(lambda: len(sender.delivery.cursors) == 2 and len(backend.requests) == 3)
         assert not sender.finish(time.monotonic() + 0.1)
     assert capfd.readouterr().err == (
+        f"otel-ascend: the backend at http://127.0.0.1:{backend.port} does not answer in time\n"
         "otel-ascend: not all is delivered (traces); to deliver the rest: "
         f"otel-ascend send '{tmp_path}/my run'\"'\"'s'\n"
     )
