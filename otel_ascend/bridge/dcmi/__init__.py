@@ -1,0 +1,1 @@
+"""Device health through DCMI, the management library of the Ascend driver."""
