@@ -1,17 +1,18 @@
 """Turns the payloads of one device's streams into names, tasks and steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from otel_ascend.bridge.reporter import descriptions as described
 from otel_ascend.bridge.reporter import steps, tasks
-from otel_ascend.bridge.reporter.framing import BinaryFramer, TextFramer
+from otel_ascend.bridge.reporter.framing import BinaryFramer, Rows, TextFramer
 from otel_ascend.bridge.reporter.join import Join
 
 
 class Decoder:
     def __init__(self, join: Join) -> None:
         self.join = join
+        self.accepted = 0  # records and entries
         self._pairing = tasks.Pairing()
         self._text: dict[str, TextFramer[Any]] = {
             "framework": TextFramer(b";", described.parse_name),
@@ -33,12 +34,12 @@ class Decoder:
         if stream in self._binary:
             self._take_rows(stream, self._binary[stream].feed(payloads))
         elif stream in self._text:
-            self._take_entries(stream, self._text[stream].feed(payloads))
+            self._take_entries(stream, list(self._text[stream].feed(payloads)))
 
     def finish(self) -> None:
         """Nothing more comes to complete what is open."""
         for stream, text in self._text.items():
-            self._take_entries(stream, text.finish())
+            self._take_entries(stream, list(text.finish()))
         for binary in self._binary.values():
             binary.finish()
 
@@ -50,8 +51,9 @@ class Decoder:
             framer.refused = 0
         return refused
 
-    def _take_rows(self, stream: str, rows: Any) -> None:
+    def _take_rows(self, stream: str, rows: Rows) -> None:
         join = self.join
+        self.accepted += len(rows)
         if stream == "hwts":
             join.add_tasks(self._pairing.feed(rows))
         elif stream == "training_trace":
@@ -63,8 +65,9 @@ class Decoder:
                 join.name(task)
                 join.nodes.setdefault(node.name, node)
 
-    def _take_entries(self, stream: str, entries: Iterable[Any]) -> None:
+    def _take_entries(self, stream: str, entries: list[Any]) -> None:
         join = self.join
+        self.accepted += len(entries)
         if stream == "graph_desc_info":
             join.nodes.update((node.name, node) for node in entries)
         elif stream == "point":
