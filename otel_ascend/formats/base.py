@@ -1,5 +1,6 @@
 """What a format is: a way to recognise its files, to group them into captures and to read one."""
 
+import csv
 import hashlib
 import sqlite3
 from collections import defaultdict
@@ -14,7 +15,18 @@ from otel_ascend.records import Origin, Record, Value
 
 HEAD_BYTES = 1 << 16
 # What parsing raises on bad input. The errors of PyArrow, msgspec and json are ValueErrors.
-BAD_INPUT = (UserError, OSError, ValueError, LookupError, TypeError, OverflowError, sqlite3.Error)
+BAD_INPUT = (
+    UserError,
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    csv.Error,
+    sqlite3.Error,
+)
 
 
 @dataclass(eq=False)
@@ -31,6 +43,11 @@ class File:
 
     def skip(self, why: str) -> None:
         self.outcome, self.remark = "skipped", why
+
+    def count(self, counts: Mapping[str, int], cut: bool = False) -> None:
+        """Says what the file held. The keys are plural nouns."""
+        held = [f"{n:,} {what[:-1] if n == 1 else what}" for what, n in counts.items() if n]
+        self.remark = (", ".join(held) or "no rows") + "; it is cut off after these" * cut
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, OSError):

@@ -1,0 +1,135 @@
+"""Finds the files under some paths, and has each read by its format."""
+
+import hashlib
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+
+from otel_ascend.catalog.imported import CLOCK
+from otel_ascend.errors import UserError
+from otel_ascend.formats.base import BAD_INPUT, HEAD_BYTES, Capture, File, Format
+from otel_ascend.formats.registry import FORMATS
+from otel_ascend.formats.shift import Extents
+from otel_ascend.records import Ended, Notice, Origin, Record
+
+_CLOCK_NOTES = {
+    "device": "times count from boot, as no file ties them to the wall clock;"
+    " --shift-to-now moves them to the present",
+    "estimated": "no file says when the steps began, so their durations are real"
+    " and their starts are estimates",
+}
+# The names that the tools give to files we need: unrecognised, such a file is broken.
+_EXPECTED = re.compile(
+    r"(kernel_details|op_summary[\d_]*|step_trace_time)\.csv|trace_view\.json"
+    r"|(ascend_\w+_profiler|msprof)[\d_]*\.db|msprof[\d_]+\.json"
+)
+_UNUSED = re.compile(
+    r"\w+_statistic|operator_(details|memory)|npu_(module_)?mem|l2_cache|communication(_matrix|\.json)"
+    r"|end_info|.*\.done$"
+)
+
+
+def _natural(path: Path) -> list[str]:
+    return [part.zfill(24) for part in re.split(r"(\d+)", str(path))]
+
+
+class Import:
+    """Recognises every file at once; `records` then reads them."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.files: list[File] = []
+        self._seen: set[tuple[int, int]] = set()
+        self._found: dict[Format, list[File]] = defaultdict(list)
+        for path in paths:
+            self._visit(Path(os.path.abspath(path)))
+        if not self._found and not self.failed:
+            supported = "; ".join(format.description for format in FORMATS)
+            found = "no file of a known format" if self.files else "no files"
+            raise UserError(f"{found} in {', '.join(map(str, paths))}. Supported: {supported}")
+
+    @property
+    def failed(self) -> bool:
+        return any(file.outcome == "failed" for file in self.files)
+
+    @property
+    def recognised(self) -> list[File]:
+        return [file for files in self._found.values() for file in files]
+
+    def _visit(self, path: Path) -> None:
+        file = File(path, 0)
+        try:
+            status = path.stat()
+            if (status.st_dev, status.st_ino) in self._seen:  # named twice, or a loop of links
+                return
+            self._seen.add((status.st_dev, status.st_ino))
+            if stat.S_ISDIR(status.st_mode):
+                for child in sorted(path.iterdir(), key=_natural):
+                    self._visit(child)
+                return
+            file.size = status.st_size
+            if stat.S_ISREG(status.st_mode):
+                self._recognise(file)
+            else:
+                file.skip("not a regular file")
+        except BAD_INPUT as error:
+            file.fail(error)
+        self.files.append(file)
+
+    def _recognise(self, file: File) -> None:
+        with file.path.open("rb") as stream:
+            head = stream.read(HEAD_BYTES)
+        file.digest = hashlib.blake2b(b"%d %b" % (file.size, head), digest_size=16).digest()
+        for format in FORMATS:
+            if kind := format.recognise(file.path, head):
+                file.kind = kind
+                self._found[format].append(file)
+                return
+        if _EXPECTED.fullmatch(file.path.name):
+            raise UserError("its content is not what its name says" if head else "it is empty")
+        if _UNUSED.match(file.path.name):
+            file.skip("totals or counters that we do not use")
+        else:
+            file.skip("not a known format" if head else "empty")
+
+    def records(self) -> Iterator[Record]:
+        unranked: dict[Hashable, int] = {}
+        readers: dict[Origin, Capture] = {}
+        for format, files in self._found.items():
+            for capture in format.group(files):
+                capture.unranked = unranked
+                yield from _read(format, capture, readers)
+        for clock, note in _CLOCK_NOTES.items():
+            origins = [origin for origin in readers if origin.attributes.get(CLOCK) == clock]
+            ranks = sorted({origin.rank for origin in origins if origin.rank is not None})
+            who = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}: " if ranks else ""
+            if origins:
+                yield Notice(who + note)
+
+
+def _read(format: Format, capture: Capture, readers: dict[Origin, Capture]) -> Iterator[Record]:
+    extents = Extents()
+    try:
+        for record in format.read(capture):
+            first = (
+                capture
+                if isinstance(record, Notice)
+                else readers.setdefault(record.origin, capture)
+            )
+            if first is not capture:
+                for file in capture.files:
+                    file.skip(f"a copy of {first.root}")
+                break
+            extents.include(record)
+            if not isinstance(record, Ended):
+                yield record
+    except BAD_INPUT as error:
+        begun = [file for file in capture.files if file.outcome == "read"]
+        for file in begun or capture.files:
+            file.fail(error)
+    for file in capture.files:
+        file.bytes_read = file.size
+    for origin, (_, last) in extents.items():
+        yield Ended(origin, last)

@@ -1,0 +1,223 @@
+"""CSV files, as Ascend's tools write them and as spreadsheets save them again."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from otel_ascend.errors import UserError
+from otel_ascend.formats import times
+from otel_ascend.formats.base import HEAD_BYTES, File
+from otel_ascend.records import ABSENT, Floats, Ints
+
+_BLOCK_BYTES = 4 << 20
+_TITLE_LINES = 30
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_NULLS = ["", "N/A", "n/a", "NA", "#N/A", "NULL", "null", "None", "nan", "NaN", "-"]
+NO_ID = 0xFFFFFFFF
+
+
+def key_of(title: str) -> str:
+    """`Start Time(us)` becomes `starttimeus`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", title).lower())
+
+
+def decode(text: bytes) -> str:
+    """Chinese editions of Excel and WPS save as GBK."""
+    try:
+        return text.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return text.decode("gb18030", "replace")
+
+
+class Header(NamedTuple):
+    keys: list[str]
+    delimiter: str
+    end: int  # where the rows begin
+
+
+def find_header(head: bytes, wanted: Callable[[Collection[str]], object]) -> Header | None:
+    """The first line whose keys are `wanted`, below any title."""
+    if head.startswith(_UTF16):
+        head = head.decode("utf-16", "ignore").encode()
+    end = 0
+    for line in head.splitlines(keepends=True)[:_TITLE_LINES]:
+        end += len(line)
+        if len(line) > 8192 or b"\0" in line:
+            return None
+        text = decode(line)
+        delimiter = max(",;\t|", key=text.count)
+        keys = [key_of(title) for title in text.split(delimiter)]
+        if wanted(keys):
+            return Header(keys, delimiter, end)
+    return None
+
+
+class Rows:
+    """A block of a table. Cells stay bytes until they are asked for."""
+
+    def __init__(self, cells: pa.RecordBatch, decimal_comma: bool | None) -> None:
+        self.cells, self._decimal_comma = cells, decimal_comma
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.cells.schema.names
+
+    def having(self, key: str) -> "Rows":
+        if not self.cells[key].null_count:
+            return self
+        return Rows(self.cells.filter(pc.is_valid(self.cells[key])), self._decimal_comma)
+
+    def texts(self, *keys: str) -> tuple[Ints, list[list[str]]]:
+        """Each row's index among the distinct combinations of these cells, and those."""
+        parts = [self.cells[key] if key in self else b"" for key in keys]
+        joined = pc.binary_join_element_wise(
+            *parts, pa.repeat(b"\0", len(self)), null_handling="replace"
+        ).dictionary_encode()
+        distinct = [decode(text).split("\0") for text in joined.dictionary.to_pylist()]
+        cleaned = [[cell.strip(' \t"') for cell in cells] for cells in distinct]
+        return joined.indices.to_numpy().astype(np.int64), cleaned
+
+    def numbers(self, key: str) -> Floats:
+        def parse(cells: pa.Array) -> Any:
+            return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+
+        if key not in self:
+            return np.full(len(self), np.nan)
+        return np.asarray(self._parse(key, parse, plain=not self._decimal_comma))
+
+    def ids(self, key: str) -> Ints:
+        values = self.numbers(key)
+        return np.where((values >= 0) & (values < NO_ID), values, ABSENT).astype(np.int64)
+
+    def instants(self, key: str) -> Ints:
+        found: Ints = self._parse(key, lambda cells: times.instants(pc.ascii_rtrim(cells, "\t")))
+        # A spreadsheet keeps 15 digits, so a time since the epoch then ends in 0 µs.
+        coarse = 10_000 if len(found) >= 4 else 10**9
+        if len(found) and found.min() > times.YEAR_2000_NS and not (found % coarse).any():
+            raise UserError(
+                f"a spreadsheet rounded its timestamps (to {decode(self.cells[key][0].as_py())}),"
+                " and the lost digits cannot be restored: import the profiler's own file"
+            )
+        return found
+
+    def _parse(self, key: str, parse: Callable[[pa.Array], Any], plain: bool = True) -> Any:
+        cells = self.cells[key].view(pa.string())
+        if plain:
+            try:
+                return parse(cells)
+            except pa.ArrowInvalid:
+                pass
+        try:
+            return parse(self._normalised(cells))
+        except pa.ArrowInvalid as error:
+            raise UserError(f"its column {key} must hold numbers: {error}") from None
+
+    def _normalised(self, cells: pa.Array) -> pa.Array:
+        """Numbers with a decimal point and no padding, thousands separators or text marker."""
+        cells = pc.replace_substring_regex(cells, "[\\s'\"=\u00a0\u202f\u2019]", "")
+        if self._decimal_comma is None and pc.any(pc.match_substring(cells, ",")).as_py():
+            raise pa.ArrowInvalid("its commas could mark decimals or thousands")
+        thousands = "." if self._decimal_comma else ","
+        pattern = rf"^-?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([.,]\d+)?$"
+        grouped = pc.match_substring_regex(cells, pattern)
+        cells = pc.if_else(grouped, pc.replace_substring(cells, thousands, ""), cells)
+        cells = pc.replace_substring(cells, ",", ".")
+        return pc.if_else(pc.is_in(cells, pa.array(_NULLS)), None, cells)
+
+
+class Table:
+    """Streams a table's rows. Afterwards, `cut` says whether its last one was incomplete."""
+
+    def __init__(self, file: File, wanted: Callable[[Collection[str]], object]) -> None:
+        self.file, self.cut = file, False
+        with self._open() as stream:
+            head = stream.read(HEAD_BYTES)
+        header = find_header(head, wanted)
+        if header is None:
+            raise UserError("it has no header line")
+        self.keys, self._delimiter, self._start = header
+        lines = io.StringIO(head[header.end :].decode("latin-1"), newline=None)
+        reader = csv.reader(lines, delimiter=header.delimiter)
+        self._sample = [row for row in reader if any(cell.strip() for cell in row)]
+
+    def _open(self) -> Any:
+        with self.file.path.open("rb") as stream:
+            wide = stream.read(2) in _UTF16
+        if wide:
+            return pa.transcoding_input_stream(pa.OSFile(str(self.file.path)), "utf-16", "utf-8")
+        return self.file.path.open("rb")
+
+    def _decimal_comma(self) -> bool | None:
+        """Judged by measurements. Timestamps that end in a tab stay text in any locale."""
+        measured = [i for i, key in enumerate(self.keys) if key.endswith(("us", "ratio", "mb"))]
+        cells = [row[i] for row in self._sample for i in measured if i < len(row)]
+        text = "\n".join(cell.strip() for cell in cells if not cell.endswith("\t"))
+        for mark in ",.":
+            other = "." if mark == "," else ","
+            only_decimal = rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
+            if re.search(only_decimal, text, re.MULTILINE):
+                return mark == ","
+        return True if "," in text and self._delimiter == ";" else None
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self._open() as stream:
+            stream.read(self._start)
+            rest = b""
+            while block := stream.read(_BLOCK_BYTES):
+                self.file.bytes_read += len(block)
+                end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+                if len(rest) > _BLOCK_BYTES:
+                    raise UserError("it has a line of several megabytes")
+                if len(block) < _BLOCK_BYTES:
+                    end = len(block)
+                if end:
+                    yield rest + block[:end]
+                rest = block[end:] if end else rest + block
+            if rest:
+                yield rest
+
+    def rows(self, keys: Collection[str]) -> Iterator[Rows]:
+        width = max(len(self.keys), len(self._sample[0]) if self._sample else 0)
+        if self._sample and len(self._sample[0]) < width and not self.keys[-1]:
+            width = len(self._sample[0])
+        places = {self.keys.index(key): key for key in keys if key in self.keys}
+        names = [places.get(place, str(place)) for place in range(width)]
+        misfits: list[str] = []
+
+        def set_aside(row: Any) -> str:
+            if row.text.strip(self._delimiter + ' \t"\0\x1a'):
+                misfits.append(row.text)
+            return "skip"
+
+        options = (
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=3 * _BLOCK_BYTES, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(places.values(), pa.binary()),
+                include_columns=list(places.values()),
+                null_values=_NULLS,
+                strings_can_be_null=True,
+            ),
+        )
+        decimal_comma = self._decimal_comma()
+        for block in self._blocks():
+            table = pyarrow.csv.read_csv(pa.py_buffer(block), *options)
+            if misfits and block.endswith(misfits[-1].encode()):
+                self.cut = bool(misfits.pop())
+            if misfits:
+                raise UserError(f"a row does not have {width} cells: {misfits[0][:80]}")
+            for cells in table.to_batches():
+                yield Rows(cells, decimal_comma)
