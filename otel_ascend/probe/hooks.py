@@ -21,12 +21,16 @@ def wrap(owner: Any, name: str, make: Callable[[Any], Function]) -> None:
     if original is None:
         return
     wrapper: Any = functools.wraps(original)(make(original))
-    wrappers.append(wrapper)
-    for listener in on_wrap:
-        listener(wrapper)
+    announce(wrapper)
     assign(owner, name, wrapper)
     if isinstance(owner, ModuleType):
         rebind(name, original, wrapper)
+
+
+def announce(wrapper: Any) -> None:
+    wrappers.append(wrapper)
+    for listener in on_wrap:
+        listener(wrapper)
 
 
 def assign(owner: Any, name: str, value: Any) -> None:

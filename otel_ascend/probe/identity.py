@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from otel_ascend.catalog import training
 
@@ -23,19 +24,11 @@ _RESTARTS = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
 _JOB_IDS = (
     "JOB_ID",
     "MINDX_TASK_ID",
-    "MA_JOB_ID",
     "SLURM_JOB_ID",
     "PBS_JOBID",
     "LSB_JOBID",
-    "TORCHELASTIC_RUN_ID",
-    "PET_RDZV_ID",
     "PMIX_NAMESPACE",
     "OMPI_MCA_ess_base_jobid",
-)
-_MEETING_POINTS = (
-    ("MASTER_ADDR", "MASTER_PORT"),
-    ("PET_MASTER_ADDR", "PET_MASTER_PORT"),
-    ("MS_SCHED_HOST", "MS_SCHED_PORT"),
 )
 
 
@@ -45,18 +38,53 @@ class Place(NamedTuple):
     local_rank: int | None = None
 
 
-def run_id(environ: Mapping[str, str]) -> str | None:
-    """A name on which all nodes of a launch agree, if the environment holds one."""
+def run_id(environ: Mapping[str, str], command: Sequence[str] = ()) -> str | None:
+    """A name on which all nodes of a launch agree, from the scheduler or the launcher."""
     for name in _JOB_IDS:
-        if environ.get(name, "") not in ("", "none"):  # torchrun's default is "none"
+        if environ.get(name):
             step = environ.get("SLURM_STEP_ID") if name == "SLURM_JOB_ID" else None
             return environ[name] + (f".{step}" if step not in (None, "", "0") else "")
-    if "KUBERNETES_SERVICE_HOST" in environ:
-        # Training operators name the first pod's service after the job.
-        for host, _ in _MEETING_POINTS:
-            if environ.get(host, "localhost") not in ("", "localhost", "127.0.0.1"):
-                return environ[host]
-    return None
+    options = _launcher_options(environ, command)
+    named = options.get("rdzv_id") or environ.get("TORCHELASTIC_RUN_ID")
+    if named and named != "none":  # torchrun's default
+        return named
+    return _meeting_point(environ, options) or _table_name(environ)
+
+
+def _launcher_options(environ: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
+    """The options of torchrun and msrun. torchrun also takes each as a PET_ variable."""
+    options = {name[4:].lower(): environ[name] for name in environ if name.startswith("PET_")}
+    for word, following in zip(command, [*command[1:], ""]):
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            options[name.replace("-", "_")] = value if equals else following
+    return options
+
+
+def _meeting_point(environ: Mapping[str, str], options: Mapping[str, str]) -> str | None:
+    """Where the nodes of a launch find each other, if there are several."""
+    host = options.get("master_addr") or environ.get("MASTER_ADDR") or environ.get("MS_SCHED_HOST")
+    port = options.get("master_port") or environ.get("MASTER_PORT") or environ.get("MS_SCHED_PORT")
+    several = (
+        options.get("nnodes", "1") not in ("1", "1:1")
+        or options.get("worker_num") != options.get("local_worker_num", options.get("worker_num"))
+        or any(environ.get(name, "1") != "1" for name in ("WORLD_SIZE", "MS_WORKER_NUM"))
+    )
+    point = options.get("rdzv_endpoint") or ":".join(filter(None, (host, port)))
+    return point.replace(":", "-") if several and point else None
+
+
+def _table_name(environ: Mapping[str, str]) -> str | None:
+    servers = _rank_table(environ)
+    return f"ranktable-{crc32(repr(servers).encode()):08x}" if len(servers) > 1 else None
+
+
+def _rank_table(environ: Mapping[str, str]) -> list[Any]:
+    try:
+        with open(environ["RANK_TABLE_FILE"], encoding="utf-8-sig") as file:
+            return list(json.load(file)["server_list"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
 
 
 def _number(environ: Mapping[str, str], name: str) -> int | None:
@@ -75,9 +103,8 @@ def _launched_place(environ: Mapping[str, str]) -> Place | None:
 def _table_place(environ: Mapping[str, str]) -> Place | None:
     """Looks this process's device up in Ascend's rank table."""
     device = environ.get("ASCEND_DEVICE_ID") or environ.get("DEVICE_ID")
+    servers = _rank_table(environ)
     try:
-        with open(environ["RANK_TABLE_FILE"], encoding="utf-8-sig") as file:
-            servers = json.load(file)["server_list"]
         ranks = [
             int(entry["rank_id"])
             for server in servers
@@ -86,7 +113,7 @@ def _table_place(environ: Mapping[str, str]) -> Place | None:
             if str(entry["device_id"]) == device
         ]
         return Place(ranks[0], sum(len(server["device"]) for server in servers), int(device or 0))
-    except (OSError, ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
 

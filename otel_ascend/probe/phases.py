@@ -60,3 +60,18 @@ def evaluation(original: Function) -> Function:
             timeline.resume()
 
     return hook
+
+
+def training(original: Function) -> Function:
+    """A framework's whole loop. No step outlasts it."""
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = original(*args, **kwargs)
+        except BaseException:
+            timeline.abandon()
+            raise
+        timeline.rest()
+        return result
+
+    return hook

@@ -9,7 +9,21 @@ from otel_ascend.probe import imports
 
 # When the job has imported the module on the left, we call the function on the right with it.
 # Both sides are dotted names; the right is within this package.
-INTEGRATIONS = (("torch", "pytorch.install"),)
+INTEGRATIONS = (
+    ("torch", "pytorch.install"),
+    ("accelerate", "trainers.huggingface.install_accelerate"),
+    ("transformers.trainer", "trainers.huggingface.install_trainer"),
+    ("lightning.pytorch", "trainers.lightning.install"),
+    ("pytorch_lightning", "trainers.lightning.install"),
+    ("megatron.core.optimizer", "trainers.megatron.install_optimizers"),
+    ("megatron.core.pipeline_parallel.schedules", "trainers.megatron.install_schedules"),
+    ("megatron.training.training", "trainers.megatron.install_training"),
+    ("mindspeed_llm.training.training", "trainers.megatron.install_training"),
+    ("mindspeed_mm.training", "trainers.megatron.install_training"),
+    ("opentelemetry.sdk.trace", "otel.install"),
+    ("torch", "pipeline_torch.install"),
+    ("mindspore", "pipeline_mindspore.install"),
+)
 
 began = time.monotonic()
 running = False

@@ -280,6 +280,15 @@ class Timeline:
         """A held step raised. If the job lives on, the next step takes its place."""
         self.held = self.steady = False
 
+    def rest(self) -> None:
+        """Training has stopped for now, so the time from here on is in no step."""
+        self.held = False
+        self.split()
+        if self.complete_at:
+            self._sealed = True
+        else:
+            self.withdraw()
+
     def renumber(self, number: int) -> None:
         """Gives the open step its framework's number. Later steps count on from it."""
         self.header[wire.NUMBER_SHIFT] = self.shift = number - self.key

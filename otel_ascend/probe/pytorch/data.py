@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from threading import get_ident
 from time import monotonic
 from typing import Any
 
@@ -55,6 +56,13 @@ def start_fetch() -> bool:
     return timeline.begin(DATA)
 
 
+def start_epoch() -> bool:
+    if not timeline.idle or get_ident() != timeline.thread:
+        return False
+    timeline.interrupt()
+    return start_fetch()
+
+
 def no_batch() -> None:
     """The loader was empty, so the fetch began no step."""
     timeline.resume()
@@ -74,11 +82,7 @@ def _iter(original: Function) -> Function:
     def __iter__(self: Any) -> Any:
         if compiling():
             return original(self)
-        timing = timeline.pause()
-        if timing:
-            timeline.interrupt()
-            timeline.resume()
-            timing = start_fetch()
+        timing = start_epoch()
         try:
             iterator = original(self)
         finally:

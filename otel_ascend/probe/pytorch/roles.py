@@ -26,6 +26,8 @@ from otel_ascend.probe.timeline import (
 optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
 _trained: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _seen_training: weakref.WeakSet[Any] = weakref.WeakSet()
+_learners: weakref.WeakSet[Any] = weakref.WeakSet()  # trained, though in no optimizer
+_candidates: weakref.WeakSet[Any] = weakref.WeakSet()
 _helper = 0  # the id of the last module that ran without gradients, while the step is unsure
 
 
@@ -35,7 +37,7 @@ def add_optimizer(optimizer: Any) -> None:
 
 
 def _is_trained(module: Any) -> bool:
-    known = _trained.get(module)
+    known = module in _learners or _trained.get(module)
     if known is None:
         own = {id(p) for p in islice((p for p in module.parameters() if p.requires_grad), 64)}
         groups = [group for each in optimizers for group in getattr(each, "param_groups", ())]
@@ -105,6 +107,7 @@ def note_forward(module: Any) -> None:
         _helper = 0
         timeline.confirm()
     elif _learns_alone(module):
+        _candidates.add(module)
         _helper = 0
 
 
@@ -122,4 +125,6 @@ def note_learning() -> None:
     global _helper
     _helper = 0
     _seen_training.clear()
+    _learners.update(_candidates)
+    _candidates.clear()
     timeline.confirm()

@@ -81,7 +81,7 @@ def _backward(original: Function) -> Function:
             timeline.abort(BACKWARD)
             raise
         timeline.end(BACKWARD)
-        if grad_tensors is None:
+        if grad_tensors is None and values.backward_sees_loss:
             values.note_loss(tensors)
         return result
 
@@ -125,7 +125,7 @@ def _follow_the_closure() -> None:
 _stepping: list[Any] = []
 
 
-def _optimizer_step(original: Function) -> Function:
+def optimizer_step(original: Function) -> Function:
     def step(*args: Any, **kwargs: Any) -> Any:
         if compiling() or not args:
             return original(*args, **kwargs)
@@ -157,7 +157,7 @@ def _scaler_step(original: Function) -> Function:
 def _hook_class(kind: type) -> None:
     owner = next(base for base in kind.__mro__ if "step" in vars(base))
     if not getattr(vars(owner)["step"], "_otel_ascend", False):
-        hooks.wrap(owner, "step", _optimizer_step)
+        hooks.wrap(owner, "step", optimizer_step)
         vars(owner)["step"]._otel_ascend = True
 
 
@@ -204,11 +204,11 @@ def install() -> None:
     )
     for name in _SCALERS:
         imports.when_imported(name, _hook_scalers)
-    if any(hasattr(kind.step, "hooked") for kind in _subclasses(optimizer)):  # we came late
+    if any(hasattr(kind.step, "hooked") for kind in subclasses(optimizer)):  # we came late
         for item in gc.get_objects():
             if issubclass(type(item), optimizer) and hasattr(item.step, "hooked"):
                 _adopt(item)
 
 
-def _subclasses(kind: type) -> list[Any]:
-    return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]
+def subclasses(kind: type) -> list[Any]:
+    return [each for child in kind.__subclasses__() for each in (child, *subclasses(child))]

@@ -17,6 +17,7 @@ _MAX_READINGS = 4096
 _MAX_IN_FLIGHT = 64
 _Tensor = torch.Tensor
 
+backward_sees_loss = True
 _unscaled: Any = None  # the loss that a scaler was last given
 _noted: dict[str, float] = {}  # the key of the step that last had each gauge
 
