@@ -19,10 +19,14 @@ class Meter:
         self, origin: Origin, device: int, physical_id: int, identity: Mapping[str, str]
     ) -> None:
         self._origin = origin
-        self._name = f"npu{physical_id}"
+        self._name = f"device {device} (npu{physical_id})"
         self._identity = identity
         model = ((hw.HW_MODEL, identity["model"]),) if identity.get("model") else ()
-        self._attributes: Pairs = ((hw.HW_ID, self._name), (core.DEVICE_ID, device), *model)
+        self._attributes: Pairs = (
+            (hw.HW_ID, f"npu{physical_id}"),
+            (core.DEVICE_ID, device),
+            *model,
+        )
         self._counters: dict[tuple[str, Pairs], tuple[float, float]] = {}  # last raw, total
         self._faults: dict[int, str] = {}
         self._pids: set[int] = set()
