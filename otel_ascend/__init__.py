@@ -10,9 +10,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "AscendInstrumentor": "otel_ascend.instrumentor",
     "ProfilingManager": "otel_ascend.probe.ascend.profiling",
-    "instrument": "otel_ascend.instrumentor",
+    "instrument": "otel_ascend.embedded",
     "span": "otel_ascend.probe.api",
     "step": "otel_ascend.probe.api",
+    "uninstrument": "otel_ascend.embedded",
 }
 
 

@@ -18,11 +18,24 @@ from otel_ascend.probe.ring import RingWriter
 _BACKLOG = 1000  # frames kept for a process that is not yet a rank
 
 
+def _instance(names: list[str]) -> str:
+    """A new id, unless native code has called the shim already and it has made one."""
+    for name in names:
+        stem, suffix = os.path.splitext(name)
+        pid, _, instance = stem.partition("-")
+        alone = suffix == wire.DEVICE_SUFFIX and stem + wire.RING_SUFFIX not in names
+        if alone and pid == str(os.getpid()):
+            return instance
+    return os.urandom(16).hex()
+
+
 class Link:
     def __init__(self) -> None:
         self.on_join: list[Callable[[], object]] = []
         self.on_leave: list[Callable[[], object]] = []  # the last added runs first
         self.open_session: Callable[[], object] | None = None  # where no `run` made one
+        self.tap: Callable[[int, bytes], object] | None = None  # also sees each frame
+        self.own: list[str] = []  # signals that go through the job's own providers
         self.reset()
 
     def reset(self) -> None:
@@ -65,16 +78,16 @@ class Link:
         session = self.session
         if not session or not os.path.isdir(session):
             return
-        ranks = {name.partition("-")[0] for name in os.listdir(session) if wire.RING_SUFFIX in name}
+        names = os.listdir(session)
+        ranks = {name.partition("-")[0] for name in names if name.endswith(wire.RING_SUFFIX)}
         if place is None and not ranks.isdisjoint(map(str, identity.ancestors())):
             return
         self.rank, attributes = identity.describe(os.environ, place)
-        self.instance = os.urandom(16).hex()
-        self.path = os.path.join(session, f"{os.getpid()}-{self.instance[:8]}")
+        self.instance = _instance(names)
+        self.path = os.path.join(session, f"{os.getpid()}-{self.instance}")
         self.ring = RingWriter(self.path + wire.RING_SUFFIX, wire.RING_BYTES)
-        self.message(
-            "hello", rank=self.rank, instance=self.instance, pid=os.getpid(), attributes=attributes
-        )
+        who = {"rank": self.rank, "instance": self.instance, "pid": os.getpid()}
+        self.message("hello", **who, attributes=attributes, own=self.own)
         while self._backlog:
             self.ring.write(*self._backlog.pop(0))
         for word, amount in self._overflow.items():
@@ -102,6 +115,8 @@ class Link:
             self.message("goodbye")
 
     def write(self, kind: int, payload: bytes, drop_word: int) -> None:
+        if self.tap:
+            self.tap(kind, payload)
         if self.ring is not None:
             self.ring.write(kind, payload, drop_word)
         elif len(self._backlog) < _BACKLOG:

@@ -58,6 +58,7 @@ RANGE_HEAD = struct.Struct("<qddq")
 # MESSAGE: a JSON object, by its "type":
 #   hello    rank, instance, pid, attributes (of the resource); a simulated rank adds epoch_ns,
 #            the wall time at which its clock read 0. Only this makes the process a rank.
+#            `own` lists the signals whose step data go through the job's own providers.
 #   event    name, time, body, attributes, severity, key
 #   sample   metric (its name), time, value, attributes
 #   fact     name, time, data
