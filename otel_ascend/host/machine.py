@@ -1,15 +1,14 @@
 """The whole machine: /proc/stat and /proc/meminfo."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 
 from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
 from otel_ascend.host.readings import Readings, by_mode
+from otel_ascend.probe.pipeline_stage import TICK
 from otel_ascend.records import Origin, Samples
 
-TICK = 1 / os.sysconf("SC_CLK_TCK")
 MODES = ("user", "nice", "system", "idle", "iowait", "interrupt", "steal")
 _MEMORY = re.compile(rb"MemTotal: +(\d+) kB\nMemFree: +(\d+) kB\nMemAvailable: +(\d+)")
 _CORE = re.compile(rb"\ncpu(\d+) \d+ \d+ \d+ (\d+) (\d+)")

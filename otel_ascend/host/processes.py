@@ -7,13 +7,12 @@ from typing import Any
 
 from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
-from otel_ascend.host.machine import TICK
 from otel_ascend.host.readings import Readings, by_mode
+from otel_ascend.probe.pipeline_stage import TICK, cpu_ticks
 from otel_ascend.records import Origin, Samples
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 # Fields of /proc/<pid>/stat, counted from the one after the name, which may itself hold ") ".
-_TIMES = slice(11, 15)  # user and system, then the same of reaped children
 _RANK_FIELDS = operator.itemgetter(11, 12, 17, 20, 21)  # user, system, threads, virtual, resident
 
 
@@ -40,9 +39,9 @@ class Stage:
         user_ticks = system_ticks = 0
         for pid in state["pids"]:
             if stat := files.read(f"{proc}/{pid}/stat"):
-                times = stat[stat.rindex(b")") + 2 :].split(None, _TIMES.stop)[_TIMES]
-                user_ticks += int(times[0]) + int(times[2])
-                system_ticks += int(times[1]) + int(times[3])
+                user, system, child_user, child_system = cpu_ticks(stat)
+                user_ticks += user + child_user
+                system_ticks += system + child_system
         self.user = max(self.user, state["user"] + user_ticks * TICK)
         self.system = max(self.system, state["system"] + system_ticks * TICK)
         # A loader without workers runs on the training thread: its time is the rank's.
