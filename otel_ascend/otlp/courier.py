@@ -50,10 +50,12 @@ class Courier:
         """A socket's timeout does not bound a name lookup, or an answer that trickles in."""
         return time.monotonic() - self._sent_at > self._endpoint.timeout + PATIENCE
 
-    def deliver(self, request: bytes) -> Outcome | None:
+    def deliver(self, request: bytes, is_withdrawn: Callable[[], bool]) -> Outcome | None:
         """The backend's last word on the request, or None if we gave up before it had one."""
         failures, first_failure = 0, math.inf
         while not self._ending.over.is_set():
+            if is_withdrawn():
+                return Outcome(Fate.WITHDRAWN)
             is_ending = self._ending.begun.is_set()
             outcome = self._attempt(request)
             if outcome.fate in (Fate.ACCEPTED, Fate.REFUSED):
@@ -69,7 +71,7 @@ class Courier:
                 break
         return None
 
-    def connect(self) -> Transport:
+    def _connect(self) -> Transport:
         if self._transport is None:
             if self._endpoint.protocol == "grpc":
                 from otel_ascend.otlp.grpc_transport import GrpcTransport
@@ -89,7 +91,7 @@ class Courier:
     def _attempt(self, request: bytes) -> Outcome:
         self._sent_at = time.monotonic()
         try:
-            outcome = self.connect().export(request)
+            outcome = self._connect().export(request)
         except OSError as error:  # a certificate may be missing or half written as it rotates
             outcome = Outcome(Fate.BUSY, "cannot be connected to", str(error))
         self._sent_at = math.inf

@@ -57,7 +57,8 @@ class Outbox:
         frames: list[bytes] = []
         size, end = 0, self.cursor(signal)
         for frame, position in read_frames(self.folder, signal, end, stop):
-            if frames and size + len(frame) > _JOINED_BYTES[signal]:
+            is_full = size + len(frame) > _JOINED_BYTES[signal]
+            if frames and (is_full or position.segment != end.segment):
                 yield b"".join(frames), end
                 frames, size = [], 0
             frames.append(frame)
@@ -65,6 +66,10 @@ class Outbox:
             size, end = size + len(frame), position
         if frames:
             yield b"".join(frames), end
+
+    def is_evicted(self, signal: Signal, position: Position) -> bool:
+        """If so the writer has counted it as dropped, and to send it would make that untrue."""
+        return not segment_path(self.folder, signal, position.segment).exists()
 
     def unread_tails(self, signal: Signal) -> Iterator[tuple[Path, int, bool]]:
         """Once all is read: each file with bytes left over, how many, and whether it is damaged.

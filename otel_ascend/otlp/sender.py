@@ -106,9 +106,11 @@ class Sender:
         if stop is not None and stop <= self.outbox.cursor(signal):
             return True
         for request, position in self.outbox.requests(signal, stop):
-            outcome = courier.deliver(request)
+            outcome = courier.deliver(request, partial(self.outbox.is_evicted, signal, position))
             if outcome is None:
                 return False
+            if outcome.fate is Fate.WITHDRAWN:
+                continue
             if outcome.fate is Fate.REFUSED:
                 rejected = _count(signal, request)
             else:

@@ -35,6 +35,7 @@ CHECK_CONNECTION = (
 class Fate(Enum):
     ACCEPTED = auto()  # though perhaps in part
     REFUSED = auto()  # for what the request holds: sending it again cannot help
+    WITHDRAWN = auto()  # by us, before the backend took it
     BUSY = auto()  # or slow, or cut off
     ABSENT = auto()  # nothing listens there
     MISCONFIGURED = auto()  # no request can pass until someone changes a setting

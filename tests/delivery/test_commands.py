@@ -154,12 +154,14 @@ def test_refused_data_fails_send_and_is_reported(recording):
     assert signals.report["dropped"] == len(signals.spans)
 
 
-def test_a_bad_setting_is_one_line(tmp_path):
+def test_a_bad_setting_is_one_line_and_stops_no_job(tmp_path):
     env = Backend().env | {"OTEL_EXPORTER_OTLP_COMPRESSION": "zip"}
-    done = cli(*SMALL, "--out", tmp_path, env=env, status=2)
-    assert done.stderr == (
-        "otel-ascend: OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none, not 'zip'\n"
-    )
+    line = "OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none, not 'zip'"
+    simulated = cli(*SMALL, "--out", tmp_path / "simulated", env=env, status=None)
+    assert (simulated.returncode != 0, simulated.stderr.count(line)) == (True, 1)
+    done = cli(*run_line(tmp_path), env=env, input="")
+    assert (done.stdout, done.stderr.count(line)) == ("trained\n", 1)
+    assert len(recorded(tmp_path / "out").named("training.step")) == 10
 
 
 def test_send_follows_every_node_and_repeats_nothing(recording, protocol):

@@ -97,6 +97,19 @@ def test_segments_that_vanish_or_are_cut(tmp_path):
     assert names(backend) == ["a", "b", "c"]
 
 
+def test_what_is_evicted_during_an_outage_is_not_sent(tmp_path, capfd):
+    append(tmp_path, "metrics", "being retried", segment=1)
+    append(tmp_path, "metrics", "in the open file", segment=1)
+    append(tmp_path, "metrics", "kept", segment=2)
+    backend = Backend("http/protobuf")
+    sender = started(tmp_path, backend.env)
+    wait_until(lambda: "cannot be reached" in capfd.readouterr().err)
+    segment_path(tmp_path, "metrics", 1).unlink()
+    with backend:
+        assert sender.finish(None)
+    assert names(backend) == ["kept"]
+
+
 def test_one_sender_at_a_time(tmp_path, capfd):
     append(tmp_path, "traces", "a")
     with Backend() as backend:
