@@ -30,6 +30,7 @@ KNOWN_FUNCTION = (0.25, 0.004)
 NO_CAUSE_SEEN = (0.25, 0.015)
 GROSS_SHARE = 0.5
 
+_AI_CORES = (hardware.UNIT, "general")
 _COUNTED = np.dtype([("number", "i8"), ("start_ns", "i8"), ("seconds", "f8"), ("lost", "f8")])
 
 
@@ -123,7 +124,7 @@ class _Rank:
         needed = BLOCKS_TO_RAISE - (share >= GROSS_SHARE) * (1 + ended)
         if len(episode.recent) < needed or episode.cost < MIN_COST:
             return
-        cause = self.clues.cause(episode.start_ns)
+        cause = self.clues.cause(episode.start_ns, self._now_ns)
         if self.finding is None or self.over:
             if not self._is_loss(cause, share, lost / steps):
                 return
@@ -165,8 +166,8 @@ class InputBound(Rule):
 
     def observe(self, record: Evidence) -> None:
         if isinstance(record, Samples):
-            if record.metric.name == hardware.UTILIZATION.name and len(record.values):
-                self._device_busy[record.attributes] = record.values[-1]
+            if record.metric.name == hardware.UTILIZATION.name and _AI_CORES in record.attributes:
+                self._device_busy[record.attributes] = max(record.values, default=0.0)
         elif isinstance(record, Fact) and record.name == host.CAPTURE_FACT:
             if finding := captured(record.origin.rank, record.data):
                 self._final[record.origin.rank] = finding

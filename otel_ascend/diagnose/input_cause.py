@@ -111,7 +111,7 @@ class Clues:
         self.workers = 0
         self._stages: Mapping[str, Any] = {}
         self._profiles: deque[tuple[int, Mapping[str, Any]]] = deque(maxlen=24)
-        self._loads: deque[tuple[int, Mapping[str, Any]]] = deque(maxlen=3)
+        self._loads: deque[tuple[int, Mapping[str, Any]]] = deque(maxlen=8)
 
     def add(self, fact: Fact) -> None:
         if fact.name == host.STATE_FACT:
@@ -121,8 +121,9 @@ class Clues:
             kept = self._profiles if fact.name == host.PROFILE_FACT else self._loads
             kept.append((fact.time_ns, fact.data))
 
-    def cause(self, since_ns: int) -> Cause:
-        profiles, loads = _since(self._profiles, since_ns), _since(self._loads, since_ns)
+    def cause(self, since_ns: int, until_ns: int) -> Cause:
+        profiles = _within(self._profiles, since_ns, math.inf)
+        loads = _within(self._loads, since_ns, until_ns)
         by_stage = defaultdict(list)
         for profile in profiles:
             by_stage[profile["stage"]].append(profile)
@@ -148,15 +149,15 @@ class Clues:
             cause.computes = True if use(name) > _MOSTLY else None
             _locate(cause, by_stage[name])
             fresh = [data["busy"] for time_ns, data in self._profiles if time_ns >= since_ns]
-            cause.pending = not loads or (
-                sum(fresh) < ENOUGH_SECONDS and not name.startswith("native")
-            )
+            cause.pending = not loads or sum(fresh) < ENOUGH_SECONDS
         return cause
 
 
-def _since(kept: Sequence[tuple[int, Mapping[str, Any]]], time_ns: int) -> list[Mapping[str, Any]]:
-    """Those from then on or, lacking any, the older ones."""
-    return [data for at, data in kept if at >= time_ns] or [data for _, data in kept]
+def _within(
+    kept: Sequence[tuple[int, Mapping[str, Any]]], start: float, end: float
+) -> list[Mapping[str, Any]]:
+    """Those of that time or, lacking any, the latest."""
+    return [data for at, data in kept if start <= at <= end] or [data for _, data in kept][-2:]
 
 
 def _sum(profiles: Sequence[Mapping[str, Any]], key: str) -> float:
@@ -195,7 +196,7 @@ def captured(rank: int | None, capture: Mapping[str, Any]) -> Finding | None:
         cause.computes = None if cause.use is None else cause.use > _MOSTLY
 
     choose(max(stages, key=lambda name: stages[name].get("use", 0), default=None))
-    starved = bool(batches) and _is_starved(batches)
+    starved = batches is not None and _is_starved(batches)
     if not cause.saturated:
         if not starved:
             return None

@@ -82,7 +82,7 @@ class _Reading:
 
     rank: Origin
     machine: Origin
-    times: Floats = field(default_factory=lambda: np.zeros(0))
+    times: Floats
     stage_names: dict[int, str] = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=lambda: {"stages": {}})
 
@@ -190,17 +190,28 @@ def _ticks(document: files.Utilization) -> Floats:
     return times
 
 
+def _rank(capture: Capture, document: files.Utilization | None) -> int:
+    """A name ends in the rank or, before MindSpore sampled memory too, in the device."""
+    number, folder = _number(capture.files[0]), capture.root
+    if number is not None and (folder / f"profiler_info_{number}.json").exists():
+        return number
+    old = document is not None and document.process_memory_info is None
+    # Kernel tables beside us take a spare rank, and one process must be one rank.
+    if number is None or old or any(folder.glob("*.csv")):
+        return capture.spare_rank((folder, number))
+    return number
+
+
 def _read(capture: Capture) -> Iterator[Record]:
-    number = _number(capture.files[0])
-    clock = {str(CLOCK): "device"}
-    rank = capture.origin(capture.spare_rank(capture.root) if number is None else number, clock)
-    reading = _Reading(rank, capture.origin(None, clock))
-    document = None
+    document, times = None, np.zeros(0)
     for file in _one_of(capture, "utilization"):
         with file.reading():
             parsed = files.read_json(file.path, files.Utilization)
-            reading.times, document = _ticks(parsed), parsed
-            file.remark = f"{len(reading.times):,} CPU samples"
+            times, document = _ticks(parsed), parsed
+            file.remark = f"{len(times):,} CPU samples"
+    clock = {str(CLOCK): "device"}
+    rank = capture.origin(_rank(capture, document), clock)
+    reading = _Reading(rank, capture.origin(None, clock), times)
     for file in _one_of(capture, "pipeline"):
         with file.reading():
             yield from reading.operators(files.read_json(file.path, files.Pipeline))
