@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otel_ascend.catalog import Metric
+from otel_ascend.catalog.core import STEP_PHASES
+from otel_ascend.catalog.training import STEP_VALUES
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -28,6 +30,8 @@ class Origin:
     instance: str
     rank: int | None = field(default=None, compare=False)
     attributes: Mapping[str, Value] = field(default_factory=dict, compare=False)
+    # "traces" or "metrics", where the job's own SDK exports those of its steps.
+    own: tuple[str, ...] = field(default=(), compare=False)
 
 
 class Label(NamedTuple):
@@ -132,8 +136,8 @@ class Steps:
     """Closes steps. Keys only ever rise for an origin; the numbers that users see may repeat.
 
     `values` holds columns named in `catalog.training.STEP_VALUES`, with NaN for unknown and
-    infinity for any value that was not finite. A source that knows a step's device time but not
-    its kernels gives `computing_ns`, `communication_ns` and `idle_ns` there too.
+    infinity for any value that was not finite. A source that knows the steps' device time better
+    than their kernels tell gives `computing_ns`, `communication_ns` and `idle_ns` there too.
     With a `failure` the steps did not complete: they are traced but not counted.
     """
 
@@ -225,4 +229,30 @@ class Notice(NamedTuple):
 
 Record: TypeAlias = (
     Steps | Ranges | Kernels | Samples | Event | Fact | Pulse | Ended | Dropped | Notice
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that is wrong. `step` is the number at which it began."""
+
+    kind: str
+    rank: int | None
+    step: int | None
+    where: str | None
+    summary: str
+    advice: str
+    evidence: Mapping[str, float | int | str] = field(default_factory=dict)
+    cost_s: float | None = None
+
+
+def phase_column(phase: str) -> str:
+    return phase.removeprefix("training.")
+
+
+# A row of the step table. Phases and device states are seconds; NaN is unknown.
+DEVICE_STATES = ("computing", "communication", "idle")
+STEP_ROW = np.dtype(
+    [("origin", "<u4"), ("number", "<i8"), ("start_ns", "<i8"), ("duration_ns", "<i8")]
+    + [(name, "<f4") for name in (*map(phase_column, STEP_PHASES), *DEVICE_STATES, *STEP_VALUES)]
 )

@@ -141,9 +141,29 @@ def _read_config(path: Path) -> dict[str, Any]:
     return values
 
 
-def load(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
+def _from_standard_sampler(environ: Mapping[str, str]) -> dict[str, Any]:
+    """`always_on` is left out: it is often set for a whole cluster, and ours is a costly all."""
+    sampler = environ.get("OTEL_TRACES_SAMPLER", "").lower().removeprefix("parentbased_")
+    if sampler == "always_off":
+        return {"trace": "none"}
+    if sampler == "traceidratio":
+        try:
+            ratio = _number(float, 0, 1).parse(environ.get("OTEL_TRACES_SAMPLER_ARG") or "1")
+        except ValueError:
+            return {}  # as the specification asks
+        return {"trace_every": round(1 / max(ratio, 1e-15))}
+    return {}
+
+
+def load(
+    flags: Mapping[str, Any],
+    environ: Mapping[str, str] = os.environ,
+    defaults: Mapping[str, Any] | None = None,
+) -> Settings:
     config = flags.get("config") or environ.get(PREFIX + "CONFIG")
-    values = _read_config(Path(config)) if config else {}
+    values = {**(defaults or {}), **_from_standard_sampler(environ)}
+    if config:
+        values |= _read_config(Path(config))
     for name in _FIELDS:
         variable = PREFIX + name.upper()
         if flags.get(name) is not None:

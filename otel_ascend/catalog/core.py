@@ -16,6 +16,11 @@ STEP_NUMBER = Attribute(
 TRACE_REASON = Attribute(
     "training.trace.reason", "Why a step is a trace: `scheduled`, `slow`, `event` or `failed`."
 )
+STEP_COMPUTING = Attribute("ascend.step.computing", "Seconds in which the device computed.")
+STEP_COMMUNICATION = Attribute(
+    "ascend.step.communication", "Seconds in collectives with no computing under them."
+)
+STEP_IDLE = Attribute("ascend.step.idle", "Seconds in which the device ran no kernel.")
 PHASE = Attribute("training.phase", "A phase's span name without `training.`, or `other`.")
 DOMAIN = Attribute("training.domain", "The domain of a `span()` or of an mstx range.")
 THREAD_ID = Attribute("thread.id", "The thread on which a range ran.")

@@ -20,7 +20,12 @@ def areas() -> list[ModuleType]:
 
 
 def declared(kind: type[T]) -> list[T]:
-    values = (value for area in areas() for value in vars(area).values())
+    values = (
+        value
+        for area in areas()
+        for item in vars(area).values()
+        for value in (item if type(item) is tuple else [item])
+    )
     return list(dict.fromkeys(value for value in values if isinstance(value, kind)))
 
 

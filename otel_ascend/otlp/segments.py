@@ -64,7 +64,8 @@ def count_items(signal: Signal, frame: bytes) -> int:
         logs = ExportLogsServiceRequest.FromString(frame).resource_logs
         return sum(len(scope.log_records) for resource in logs for scope in resource.scope_logs)
     return sum(
-        len(metric.sum.data_points) + len(metric.gauge.data_points)
+        len(metric.sum.data_points)
+        + len(metric.gauge.data_points)
         + len(metric.histogram.data_points)
         for resource in ExportMetricsServiceRequest.FromString(frame).resource_metrics
         for scope in resource.scope_metrics

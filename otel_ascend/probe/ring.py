@@ -65,13 +65,13 @@ class RingWriter(_Mapping):
             self._deferred.append((kind, payload, drop_word))
             return
         try:
-            length = len(payload)
+            words, length = self.words, len(payload)
             size = (length + 15) & -8
             head = self._head
             offset = head % self.capacity
             skip = self.capacity - offset if offset + size > self.capacity else 0
-            if head + skip + size - self.words[TAIL] > self.capacity or length > MAX_PAYLOAD:
-                self.words[drop_word] += 1
+            if head + skip + size - words[TAIL] > self.capacity or length > MAX_PAYLOAD:
+                words[drop_word] += 1
             else:
                 if skip:
                     _FRAME.pack_into(self._map, HEADER_BYTES + offset, PADDING, head & 0xFFFFFFFF)
@@ -79,9 +79,10 @@ class RingWriter(_Mapping):
                     offset = 0
                 word = length << 8 | kind
                 offset += HEADER_BYTES + 8
-                _FRAME.pack_into(self._map, offset - 8, word, crc32(payload, head + word))
+                check = 0 if words[ORDERED] else crc32(payload, head + word)
+                _FRAME.pack_into(self._map, offset - 8, word, check)
                 self._map[offset : offset + length] = payload
-                self.words[HEAD] = self._head = head + size
+                words[HEAD] = self._head = head + size
             waiting = self._deferred.popleft() if self._deferred else None
         finally:
             self._lock.release()

@@ -1,0 +1,47 @@
+"""One launch on one node: its run id, and the folder of its recording."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_ascend.errors import say
+from otel_ascend.probe import identity
+from otel_ascend.settings import Settings
+
+
+class Launch(NamedTuple):
+    run_id: str
+    source: str  # live, simulated or imported
+    host: str
+    started_ns: int
+    folder: Path  # this node's, inside the run's
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", text)[:60]
+
+
+def begin(settings: Settings, source: str, command: Sequence[str] = ()) -> Launch:
+    nonce = os.urandom(4).hex()
+    scheduled = identity.run_id(os.environ, command) if source == "live" else None
+    run_id = settings.run_id or scheduled or f"{time.strftime('%Y%m%d-%H%M%S')}-{nonce[:4]}"
+    host = os.uname().nodename
+    out = Path(settings.out or Path("otel-ascend-runs", _file_name(run_id))).expanduser()
+    name = f"{_file_name(host)}-{nonce}"
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / name).mkdir(0o700)
+    except OSError as error:
+        # The recording is also the queue, so without one nothing would reach the backend.
+        wanted = out
+        try:
+            out = Path(tempfile.mkdtemp(prefix="otel-ascend-run-"))
+            (out / name).mkdir(0o700)
+            say(f"cannot write to {wanted} ({error.strerror}); recording in {out} instead")
+        except OSError:
+            out = wanted
+    return Launch(run_id, source, host, time.time_ns(), Path(os.path.abspath(out / name)))

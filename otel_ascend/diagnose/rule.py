@@ -1,0 +1,22 @@
+"""What a kind of finding implements. Rules are pickled with the agent and must stay bounded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from otel_ascend.records import Ended, Event, Fact, Finding, Origin, Pulse, Samples
+
+Evidence = Samples | Event | Fact | Pulse | Ended
+
+
+class Rule:
+    def steps(self, origin: Origin, rows: NDArray[Any]) -> None:
+        """Takes completed steps, as `records.STEP_ROW`: one or thousands at a time."""
+
+    def observe(self, record: Evidence) -> None:
+        """Takes every other record that says something of the job."""
+
+    def findings(self) -> Iterable[Finding]:
+        """What holds now. A kind and rank is raised when first given and cleared when left out."""
+        raise NotImplementedError
