@@ -54,6 +54,19 @@ PROGRESS = 20
 PROGRESS_BODY = struct.Struct("<q")
 STOPPED = 2**63 - 1
 
+# LOSSES: a count for each of these, since the last such frame.
+LOSSES = 21
+LOSS_CAUSES = (
+    ("kernels", "impossible times"),
+    ("launches", "impossible times"),
+    ("ranges", "impossible times"),
+    ("reporter calls", "malformed"),
+    ("kernels", "unfinished when tracing stopped"),
+    ("device buffers", "unreadable"),
+    ("device records", "no memory"),
+)
+LOSSES_BODY = struct.Struct(f"<{len(LOSS_CAUSES)}Q")
+
 REPORTER_KINDS = range(32, 48)
 
 

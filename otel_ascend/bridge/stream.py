@@ -15,9 +15,8 @@ from otel_ascend.bridge.markers import Markers
 from otel_ascend.bridge.reporter.stream import ReporterStream
 from otel_ascend.records import Dropped, Ended, Kernels, Origin, Ranges, Record, Steps
 
-# Header words of the device ring, as in native/frames.h: what found no room, and what was refused.
-DROP_WORDS = {16: "kernels", 17: "launches", 18: "ranges", 19: "reporter calls", 20: "buffers"}
-INVALID_WORDS = {21: "kernels", 22: "launches", 23: "ranges"}
+# Header words of the device ring, as in native/frames.h: what found no room in it.
+DROP_WORDS = {16: "kernels", 17: "launches", 18: "ranges", 19: "reporter calls"}
 
 SECOND = 10**9
 QUIET_NS = 10 * SECOND  # a device that has caught up may be this silent before its steps go on
@@ -72,14 +71,12 @@ class DeviceStream:
                 passed.append(record)
         self._note(arrived, now_ns)
         passed += self._place(open_step, now_ns, final)
-        if lost := self._markers.unfinished:
-            self._markers.unfinished = 0
-            passed.append(Dropped(self._origin, "ranges", "no start or no end", lost))
+        passed += self._losses(frames)
         passed += self._steps.release(len(self._steps) if final else self._settled(now_ns))
         return sorted(passed, key=lambda record: isinstance(record, Ended))
 
     def _decode(self, frames: Frames) -> Iterator[Unplaced]:
-        # Progress is a level, not a row: leaving it out lets runs of frames be decoded as one.
+        # Taking the other kinds out first lets long runs of rows be decoded as one.
         for kind, payload in frames:
             if kind == wire.PROGRESS:
                 (self._progress_ns,) = wire.PROGRESS_BODY.unpack(payload)
@@ -104,6 +101,13 @@ class DeviceStream:
             return []
         self._reporter.framework_steps = self._stepping
         return self._reporter.advance(calls, now_ns, final)
+
+    def _losses(self, frames: Frames) -> list[Dropped]:
+        counts = [wire.LOSSES_BODY.unpack(body) for kind, body in frames if kind == wire.LOSSES]
+        lost = [pair for row in counts for pair in zip(wire.LOSS_CAUSES, row, strict=True)]
+        lost.append((("ranges", "no start or no end"), self._markers.unfinished))
+        self._markers.unfinished = 0
+        return [Dropped(self._origin, *cause, amount) for cause, amount in lost if amount]
 
     def _note(self, arrived: list[Unplaced], now_ns: int) -> None:
         for batch, queued in arrived:

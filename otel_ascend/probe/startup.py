@@ -21,6 +21,8 @@ INTEGRATIONS = (
     ("mindspeed_llm.training.training", "trainers.megatron.install_training"),
     ("mindspeed_mm.training", "trainers.megatron.install_training"),
     ("opentelemetry.sdk.trace", "otel.install"),
+    ("otel_ascend.probe.timeline", "ascend.tracing.install"),
+    ("torch_npu", "ascend.allocator.install"),
     ("torch", "pipeline_torch.install"),
     ("mindspore", "pipeline_mindspore.install"),
 )

@@ -1,0 +1,1 @@
+"""The shim's C source, its header and, once built, libotel_ascend.so."""
