@@ -74,6 +74,15 @@ class Settings:
         _choice("off", "kernels", "launches"),
         "Read kernels from MSPTI, or launches from the CANN runtime.",
     )
+    dump: str = _setting(
+        "off",
+        _choice("off", "overflow", "exception", "all"),
+        "Which tensors to dump to local disk. MINDSPORE_DUMP_CONFIG also turns this on.",
+    )
+    dump_dir: str | None = _setting(
+        None, _TEXT, "Where dumps go. Default: the dump config's path, else dumps in `out`."
+    )
+    dump_max_size: int = _setting(1 << 30, _SIZE, "Cap on one rank's dumps.")
     device_health: bool = _setting(True, _SWITCH, "Read the devices' health through DCMI.")
     device_health_interval: float = _setting(
         5.0, _number(float, 0.02, 3600), "Seconds between readings of device health."

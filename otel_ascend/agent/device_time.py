@@ -40,7 +40,7 @@ class DeviceTime:
         """Nanoseconds by state and step. Rows past `steps` are later work, only looked at."""
         if (work.start[1:] < work.start[:-1]).any():
             order = np.argsort(work.start, kind="stable")
-            work = Intervals(*(column[order] for column in work))
+            work = Intervals._make(column[order] for column in work)
         start, end, communication, row = work
         ours = row < steps
 

@@ -24,6 +24,7 @@ from otel_ascend.records import (
     Dropped,
     Ended,
     Event,
+    Fact,
     Kernels,
     Notice,
     Origin,
@@ -97,6 +98,8 @@ class Pipeline:
                 self._losses[record.what, record.reason] += record.amount
                 labels = ((core.DROPPED_WHAT, record.what), (core.DROPPED_WHY, record.reason))
                 entry.track.meter.add(core.DROPPED, record.amount, labels)
+            case Fact(name="peak_flops") if not self._settings.peak_flops:
+                entry.track.totals.peak_flops = record.data["value"]
             case Pulse():
                 self._advance(entry, record.time_ns, record.time_ns)
             case Ended():

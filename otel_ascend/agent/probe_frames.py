@@ -97,7 +97,7 @@ class ProbeDecoder:
 
     def settle(self, records: list[Record], now_ns: int, final: bool) -> list[Record]:
         """The records, with each step held until its values are in, and then given them."""
-        passed = [record for record in records if not isinstance(record, Steps)]
+        passed: list[Record] = [record for record in records if not isinstance(record, Steps)]
         waiting = self._held + [r for r in records if isinstance(r, Steps) and len(r)]
         self._held = []
         first_late = np.inf if final else self._late.min(initial=np.inf)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from otel_ascend.agent.launch import Launch
+from otel_ascend.agent.no_step import why_no_step
 from otel_ascend.agent.pipeline import Pipeline
 from otel_ascend.agent.rank import Process
 from otel_ascend.bridge.dcmi.source import DeviceHealth
@@ -98,6 +99,8 @@ class Agent:
     def close(self) -> None:
         if self._health:
             self._health.close()
+        if reason := why_no_step(self._session, self.pipeline.summary):
+            self.pipeline.feed(Notice(reason))
         self.pipeline.close()
 
     def _discover(self) -> None:

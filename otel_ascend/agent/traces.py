@@ -1,7 +1,6 @@
 """Lays out steps as traces: ids, parents, and the linked traces in which a large step continues."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,15 +58,10 @@ def encode_traces(
         for batch, trace in ((ranges, range_trace), (kernels, kernel_trace)):
             np.minimum.at(start, trace, batch.start_ns)
             np.maximum.at(end, trace, batch.end_ns)
-        continued = roots.take(root_of[more])
-        continued = replace(
-            continued,
-            labels=[Label(core.CONTINUED)],
-            label=np.zeros(len(more), np.int64),
-            start_ns=start[more],
-            end_ns=end[more],
-            columns={k: v for k, v in continued.columns.items() if k == core.STEP_NUMBER},
-        )
+        of = roots.take(root_of[more])
+        number = {name: column for name, column in of.columns.items() if name == core.STEP_NUMBER}
+        labels, label = [Label(core.CONTINUED)], np.zeros(len(more), np.int64)
+        continued = Ranges(of.origin, labels, label, of.step, start[more], end[more], number)
         link = (main[0][root_of[more]], main[1][root_of[more]], main[2][root_of[more]])
         yield from encode_spans(continued, SpanIds(high[more], low[more], span[more], link=link))
     yield from encode_spans(ranges, range_ids)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otel_ascend import ids
-from otel_ascend.agent.device_time import DeviceTime, intervals_of
+from otel_ascend.agent.device_time import DeviceTime, Intervals, intervals_of
 from otel_ascend.agent.held import Held, by_row, select
 from otel_ascend.agent.sampling import REASONS, UNTRACED, Sampler
 from otel_ascend.agent.totals import STEP_PHASE_NAMES, Totals
@@ -43,7 +43,7 @@ _FIRST_STEPLESS_KEY = 1 << 62
 
 @functools.cache
 def _own_span_names() -> frozenset[str]:
-    """Spans that are rare and telling enough to be traces of their own outside a step."""
+    """Spans that are rare enough to be traces of their own outside a step."""
     return frozenset(declared(SpanName)) - {core.DATA, core.FORWARD, core.BACKWARD, core.OPTIMIZER}
 
 
@@ -125,7 +125,7 @@ class Track:
         ]
         work = intervals_of(kernels, kernels.step)
         if later:
-            work = work._make(map(np.concatenate, zip(work, *later, strict=True)))
+            work = Intervals._make(map(np.concatenate, zip(work, *later, strict=True)))
         measured = self._device_time.split(work, len(steps))
         return np.where(measured.any(0), measured, np.nan)
 

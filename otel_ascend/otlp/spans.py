@@ -63,8 +63,8 @@ class _Tail:
     """The fields that differ from row to row: their serialised form, and where the values lie."""
 
     def __init__(self, error: str | None) -> None:
-        status = Status(code=Status.STATUS_CODE_ERROR, message=valid_text(error)) if error else {}
-        self._form = Span(status=status).SerializeToString()
+        status = Status(code=Status.STATUS_CODE_ERROR, message=valid_text(error or ""))
+        self._form = Span(status=status if error else Status()).SerializeToString()
         self._values: list[tuple[int, str, NDArray[Any]]] = []
 
     def add(self, example: bytes, *values: tuple[int, str, NDArray[Any]]) -> None:
