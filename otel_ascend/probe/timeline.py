@@ -34,7 +34,7 @@ from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.wire import COMPLETE_AT, KEY, PHASE, PHASE_START, STEP, STEP_START
 
-DATA, FORWARD, BACKWARD, OPTIMIZER, CHECKPOINT, EVALUATION, STARTUP = (
+DATA, FORWARD, BACKWARD, OPTIMIZER, GRAPH, CHECKPOINT, EVALUATION, STARTUP = (
     wire.PHASE_CODES[name] for name in core.PHASES
 )
 OUTSIDE = -1.0
