@@ -2,17 +2,20 @@
 
 import argparse
 import contextlib
+import os
 import signal
 import time
 import uuid
 from collections.abc import Iterator
 
 from otel_ascend import settings
-from otel_ascend.bridge.dcmi.snapshot import POLL_SECONDS, Snapshot, first_reading
+from otel_ascend.bridge.dcmi.snapshot import Snapshot, first_reading
 from otel_ascend.bridge.dcmi.source import DeviceHealth
 from otel_ascend.bridge.dcmi.table import device_table
 from otel_ascend.errors import printable, say
 from otel_ascend.records import Ended, Notice, Origin, Record
+
+_POLL_SECONDS = 0.2
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,15 +23,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     settings.add_flags(parser, ("device_health_interval", "out", "run_id", "max_size"))
 
 
-def _until_stopped(health: DeviceHealth, node: Origin, first: Snapshot) -> Iterator[Record]:
+def _until_stopped(health: DeviceHealth, node: Origin, first: Snapshot) -> Iterator[Record | None]:
     caught: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: caught.append(number))
     say(f"reading {len(first.devices)} devices through {first.api}; Ctrl-C stops")
     yield from first.records
+    fresh = True
     while not caught:
-        time.sleep(POLL_SECONDS)
-        yield from health.poll(time.time_ns(), node, {})
+        if fresh:
+            yield None
+        time.sleep(_POLL_SECONDS)
+        records = health.poll(time.time_ns(), node, {})
+        yield from records
+        fresh = bool(records)
     health.close()
     yield Ended(node, time.time_ns())
 
@@ -47,4 +55,6 @@ def execute(arguments: argparse.Namespace) -> int:
             return 0
         from otel_ascend.cli import inline  # its imports take longer than all of --once
 
+        # Each export holds the latest reading alone, so by default every reading is exported.
+        os.environ.setdefault("OTEL_METRIC_EXPORT_INTERVAL", "1")
         return inline.record(chosen, "live", _until_stopped(health, node, first))

@@ -88,9 +88,8 @@ def execute(arguments: argparse.Namespace) -> int:
     supervisor = Supervisor(chosen, "simulated")
     try:
         if job.fault:
-            folder = Path(str(supervisor.settings.out))
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / GROUND_TRUTH).write_text(json.dumps(job.fault.ground_truth()) + "\n")
+            truth = Path(str(supervisor.settings.out), GROUND_TRUTH)
+            truth.write_text(json.dumps(job.fault.ground_truth()) + "\n")
         player.play(str(supervisor.session), lambda: not supervisor.gave_up)
     except OSError as error:
         say(f"cannot simulate: {error}")

@@ -35,6 +35,7 @@ _RENAMED_IN_V2 = {
     "device_errorcode_string": "device_error_info",
     "device_resource_info": "device_proc_mem_info",
     "device_pcie_info_v2": "device_pcie_info",
+    "device_chip_info_v2": "device_chip_info",
     "device_die_v2": "device_die_id",
 }
 
@@ -186,6 +187,15 @@ def _driver_version(library: Library, _: Device) -> str:
     return version.text()
 
 
+def _model(library: Library, device: Device) -> str:
+    try:
+        chip = library.get(device, "device_chip_info_v2")
+    except CallFailed:
+        chip = library.get(device, "device_chip_info")
+    name, variant = chip.text(32, 32), chip.text(100, 32)
+    return f"{name}_{variant}" if variant.isdecimal() else name  # an A3, such as Ascend910_9382
+
+
 def _die(library: Library, device: Device) -> str:
     parts = library.get(device, "device_die_v2", _VDIE).unpack("5I")
     return "-".join(f"{part:08X}" for part in parts)
@@ -193,7 +203,7 @@ def _die(library: Library, device: Device) -> str:
 
 # What does not change is asked until it is known.
 IDENTITY: dict[str, Call] = {
-    "model": lambda library, device: library.get(device, "device_chip_info").text(32, 32),
+    "model": _model,
     "pci": lambda library, device: "{:04x}:{:02x}:{:02x}.{:x}".format(
         *library.get(device, "device_pcie_info_v2").unpack("16x4I")
     ),

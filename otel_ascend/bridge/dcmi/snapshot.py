@@ -8,8 +8,6 @@ from otel_ascend.bridge.dcmi.source import DeviceHealth
 from otel_ascend.errors import UserError
 from otel_ascend.records import Notice, Origin, Record
 
-POLL_SECONDS = 0.05
-
 
 class Snapshot(NamedTuple):
     api: str
@@ -27,7 +25,7 @@ def first_reading(health: DeviceHealth, node: Origin, whole: bool) -> Snapshot:
     records = health.poll(time.time_ns(), node, {})
     assert health.pool
     while not (health.pool.settled or (health.pool.devices and not whole)):
-        time.sleep(POLL_SECONDS)
+        time.sleep(0.02)
         records += health.poll(time.time_ns(), node, {})
     if not health.pool.devices:
         cause = next((r.text.rpartition(";")[0] for r in records if isinstance(r, Notice)), "")

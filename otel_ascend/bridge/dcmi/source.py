@@ -11,8 +11,22 @@ from otel_ascend.bridge.dcmi.meter import Meter
 from otel_ascend.bridge.dcmi.pool import Pool, Result, Trouble
 from otel_ascend.catalog import core, training
 from otel_ascend.catalog import hardware as hw
-from otel_ascend.records import Dropped, Notice, Origin, Record, Samples
+from otel_ascend.records import Dropped, Fact, Notice, Origin, Record, Samples
 from otel_ascend.settings import Settings
+
+# Dense 16-bit operations a second: cube cores x clock x 8,192. On an A3, of one die.
+_PEAK_FLOPS = {
+    model: teraflops * 1e12
+    for teraflops, models in {
+        363.7: "910B1 910_9391 910_9392",
+        353.9: "910B2 910B2C 910_9381 910_9382",
+        294.9: "910B3 910_9372",
+        245.8: "910B4 910_9362",
+        262.1: "910A",
+        221.2: "910B",
+    }.items()
+    for model in models.split()
+}
 
 
 def _chosen_device(pid: int, rank: Origin) -> int | None:
@@ -115,6 +129,9 @@ class DeviceHealth:
                     identity = self._identities.setdefault(number, {})
                     meter = Meter(origin, number, device.physical_id, identity)
                     self._meters[origin.instance, number] = meter
+                    model = identity.get("model", "").removeprefix("Ascend")
+                    if origin.rank is not None and model in _PEAK_FLOPS:
+                        yield Fact(origin, "peak_flops", time_ns, {"value": _PEAK_FLOPS[model]})
                 if call == "health":
                     yield meter.describe(time_ns)
                 if data is not None:
