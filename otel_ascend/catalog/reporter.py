@@ -9,9 +9,6 @@ ENGINES = Attribute("ascend.profiling.engines", "The engines registered for a se
 START_CONFIG = Attribute("ascend.profiling.config", "A session's `startCfg` document.")
 
 SESSION = SpanName("ascend.profiling.session", "From `ProfilingManager.start` to `stop`.")
-PASSES = SpanName(
-    "training.forward_backward", "Both passes, where they run as one graph and have no boundary."
-)
 
 UNNAMED_TASKS = Metric(
     "ascend.task.unnamed",

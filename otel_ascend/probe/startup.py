@@ -10,6 +10,7 @@ from otel_ascend.probe import imports
 # When the job has imported the module on the left, we call the function on the right with it.
 # Both sides are dotted names; the right is within this package.
 INTEGRATIONS = (
+    ("mindspore", "mindspore.install"),
     ("torch", "pytorch.install"),
     ("accelerate", "trainers.huggingface.install_accelerate"),
     ("transformers.trainer", "trainers.huggingface.install_trainer"),

@@ -54,7 +54,7 @@ class Join:
         self._held: Rows = np.zeros(0, TASK)
         self._arrived: list[Rows] = []
         self._steps: deque[tuple[int, Step]] = deque()
-        self._closed_steps = 0
+        self._closed_steps = self._logged_until = 0
 
     def name(self, task: described.Task, by_id_alone: bool = False) -> None:
         self.turn += 1
@@ -104,7 +104,7 @@ class Join:
             self._closed_steps += len(steps)
             if len(ranges := step_ranges(self.origin, steps, keys, self.points)):
                 yield self._shifted(ranges)
-            yield self._shifted(step_table(self.origin, steps, keys))
+            yield self._shifted(step_table(self.origin, steps, keys, self._logged_until))
 
     def kernels(self, operators: list[Operator], label: Ints, tasks: Rows) -> Kernels:
         """Tasks as a batch, each in the step in which it started."""
@@ -113,6 +113,7 @@ class Join:
         if self.device is not None:
             columns[str(core.DEVICE_ID)] = np.full(len(tasks), self.device)
         batch = Kernels(self.origin, operators, label, self._step_keys(start), start, end, columns)
+        self._charge_steps(batch)
         return self._shifted(batch)
 
     def operator(self, name: str) -> Operator:
@@ -155,6 +156,16 @@ class Join:
         index = order[np.searchsorted(starts[order], start, "right") - 1]
         inside = (starts[index] <= start) & (start <= ends[index])
         return np.where(inside, self._closed_steps + 1 + index, NO_STEP)
+
+    def _charge_steps(self, kernels: Kernels) -> None:
+        self._logged_until = max(self._logged_until, int(kernels.end_ns.max()))
+        computes = np.array([not operator.communication for operator in kernels.labels])
+        work = np.column_stack([kernels.start_ns, kernels.end_ns, computes[kernels.label]])
+        order = np.argsort(kernels.step, kind="stable")
+        keys, firsts = np.unique(kernels.step[order], return_index=True)
+        for key, rows in zip(keys.tolist(), np.split(work[order], firsts[1:]), strict=True):
+            if key != NO_STEP:
+                self._steps[key - self._closed_steps - 1][1].work.append(rows)
 
     def _shifted(self, batch: Timed) -> Timed:
         shift = (batch.start_ns < WALL_CLOCK_FROM) * self.shift_ns

@@ -11,8 +11,7 @@ from otel_ascend.bridge.reporter.descriptions import type_in
 from otel_ascend.bridge.reporter.framing import Rows, layout
 from otel_ascend.bridge.reporter.tasks import MAX_TICKS, TICK_NS
 from otel_ascend.catalog import core
-from otel_ascend.catalog.reporter import PASSES
-from otel_ascend.records import ABSENT, Label, Origin, Ranges, Steps
+from otel_ascend.records import ABSENT, DEVICE_STATES, Ints, Label, Origin, Ranges, Steps
 
 TRAINING_TRACE = layout(20, tag=(0, "<u8"), stream=(10, "<u2"), ticks=(12, "<u8"))
 TS_TRACK = layout(
@@ -41,6 +40,7 @@ class Step:
     backward_end: int = 0
     end: int = 0
     collectives: list[Collective] = field(default_factory=list)
+    work: list[Ints] = field(default_factory=list)  # kernels: rows of start, end and is-compute
 
 
 def valid_training_trace(rows: Rows) -> NDArray[np.bool_]:
@@ -129,7 +129,7 @@ def step_ranges(
     for key, step in zip(keys, steps, strict=True):
         parts = [
             (Label(core.DATA), step.start, step.forward, ABSENT),
-            (Label(PASSES), step.forward, step.backward_end, ABSENT),
+            (Label(core.GRAPH), step.forward, step.backward_end, ABSENT),
             (Label(core.OPTIMIZER), step.backward_end, step.end, ABSENT),
         ]
         for tag, stream, start, end, own_name in step.collectives:
@@ -146,6 +146,30 @@ def step_ranges(
     return Ranges(origin, list(labels), label, step_key, starts, ends, columns)
 
 
-def step_table(origin: Origin, steps: Sequence[Step], keys: Sequence[int]) -> Steps:
-    columns = np.array([(step.number, step.start, step.end) for step in steps], np.int64).T.copy()
-    return Steps(origin, np.array(keys, np.int64), *columns)
+def _covered(intervals: Ints) -> int:
+    start, end = intervals[np.argsort(intervals[:, 0])].T[:2]
+    reach = np.maximum.accumulate(np.append(0, end))
+    return int((reach[1:] - np.maximum(start, reach[:-1])).clip(0).sum())
+
+
+def _device_time(step: Step, logged_until: int) -> tuple[float, float, float]:
+    """Computing, exposed communication and idle; unknown where the log of tasks had ended."""
+    if not step.work or logged_until < step.backward_end:
+        return np.nan, np.nan, np.nan
+    marked = [(start, end, 0) for _, _, start, end, _ in step.collectives if 0 < start < end]
+    work = np.concatenate([*step.work, np.array(marked, np.int64).reshape(-1, 3)])
+    work[:, :2] = work[:, :2].clip(step.start, step.end)
+    computing, busy = _covered(work[work[:, 2] == 1]), _covered(work)
+    return computing, busy - computing, step.end - step.start - busy
+
+
+def step_table(
+    origin: Origin, steps: Sequence[Step], keys: Sequence[int], logged_until: int
+) -> Steps:
+    """It carries the device's time, as the kernels alone would leave collectives as idle."""
+    device_ns = np.array([_device_time(step, logged_until) for step in steps], float).T
+    values = {f"{state}_ns": column for state, column in zip(DEVICE_STATES, device_ns, strict=True)}
+    number, start, end = np.array(
+        [(step.number, step.start, step.end) for step in steps], np.int64
+    ).T.copy()
+    return Steps(origin, np.array(keys, np.int64), number, start, end, values)

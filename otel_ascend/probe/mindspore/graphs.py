@@ -1,0 +1,164 @@
+"""Compiled graphs. We see whether one trains by what the compiler meets as it builds it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from otel_ascend.probe import hooks, imports
+from otel_ascend.probe.guard import guarded
+from otel_ascend.probe.hooks import Function
+from otel_ascend.probe.mindspore import values
+from otel_ascend.probe.mindspore.loop import loop
+from otel_ascend.probe.timeline import GRAPH, timeline
+
+_PARSERS = ("mindspore.graph._parse.parser", "mindspore._extends.parse.parser")
+_GRADIENT_MAKERS = ("_Grad", "GradOperation", "value_and_grad", "grad")
+_MAX_GRAPHS = 4096
+
+optimizer_types: list[type] = []
+
+
+class _Role(NamedTuple):
+    """A graph that computes gradients. With an optimizer it also completes the step."""
+
+    optimizer: weakref.ref[Any] | None
+
+
+class _Compilation:
+    def __init__(self) -> None:
+        self.optimizer: Any = None
+        self.gradients = False
+
+    def meets(self, found: Any) -> None:
+        owner = getattr(found, "__self__", found) if callable(found) else None
+        if isinstance(owner, tuple(optimizer_types)):
+            self.optimizer = self.optimizer or owner
+        elif callable(found):
+            named = found if hasattr(type(found), "__code__") else type(found)
+            ours = str(named.__module__).startswith("mindspore.ops")
+            self.gradients |= ours and named.__qualname__.partition(".")[0] in _GRADIENT_MAKERS
+
+    def role(self) -> _Role | None:
+        if self.optimizer is not None:
+            return _Role(weakref.ref(self.optimizer))
+        return _Role(None) if self.gradients else None
+
+
+_roles: dict[Hashable, _Role | None] = {}
+_compilation: _Compilation | None = None  # of the outermost graph call, if that compiled
+
+
+def _run(key: Hashable, cell: Any, call: Function, args: Any, kwargs: Any) -> Any:
+    role = _roles.get(key)
+    if not (role or (loop.in_model and timeline.held)):
+        return _run_unknown(key, cell, call, args, kwargs)
+    if not timeline.begin(GRAPH):
+        return call(*args, **kwargs)
+    optimizer = _learning(role)
+    try:
+        result = call(*args, **kwargs)
+    except BaseException:
+        timeline.abort(GRAPH)
+        raise
+    _learnt(optimizer, result)
+    return result
+
+
+def _run_unknown(key: Hashable, cell: Any, call: Function, args: Any, kwargs: Any) -> Any:
+    """A graph that does not train opens no step. One that turns out to is timed afterwards."""
+    global _compilation
+    if not timeline.pause():
+        return call(*args, **kwargs)
+    start, _compilation = timeline.phase_start, None
+    try:
+        result = call(*args, **kwargs)
+    finally:
+        timeline.resume()
+    if (_compilation or key not in _roles) and (role := _remember(key, cell)):
+        if not timeline.steady:
+            timeline.span_start = timeline.span_start or start
+        timeline.begin(GRAPH)
+        timeline.phase_start = start
+        _learnt(_learning(role), result)
+    return result
+
+
+@guarded
+def _remember(key: Hashable, cell: Any) -> _Role | None:
+    global _compilation
+    seen, _compilation = _compilation or _Compilation(), None
+    # With a cache of compiled graphs, the compiler meets nothing.
+    for _, part in cell.cells_and_names() if hasattr(cell, "cells_and_names") else ():
+        seen.meets(part)
+    if len(_roles) > _MAX_GRAPHS:
+        for other in [other for other, role in _roles.items() if not role]:
+            del _roles[other]
+    role = _roles[key] = seen.role()
+    return role
+
+
+def _learning(role: _Role | None) -> Any:
+    optimizer = role.optimizer() if role and role.optimizer else None
+    if optimizer is None:
+        loop.learning()
+    else:
+        loop.updating(id(optimizer))
+        if not loop.in_model and values.on_host():
+            values.note_settings(optimizer)
+    return optimizer
+
+
+def _learnt(optimizer: Any, result: Any) -> None:
+    if not loop.in_model and values.on_host():
+        values.note_returned(result)
+    timeline.end(GRAPH)
+    if optimizer is not None:
+        loop.updated()
+
+
+def _function_call(original: Function) -> Function:
+    def __call__(*args: Any, **kwargs: Any) -> Any:
+        if not timeline.idle:
+            return original(*args, **kwargs)
+        function, owner = args[0].fn, args[0].obj
+        return _run((function, id(owner)), owner, original, args, kwargs)
+
+    return __call__
+
+
+def _cell_call(original: Function) -> Function:
+    def compile_and_run(*args: Any, **kwargs: Any) -> Any:
+        if not timeline.idle:
+            return original(*args, **kwargs)
+        return _run(args[0]._create_time, args[0], original, args, kwargs)
+
+    return compile_and_run
+
+
+@guarded
+def _met(found: Any) -> None:
+    global _compilation
+    _compilation = _compilation or _Compilation()
+    _compilation.meets(found)
+
+
+def _object_key(original: Function) -> Function:
+    def get_object_key(found: Any) -> Any:
+        _met(found)
+        return original(found)
+
+    return get_object_key
+
+
+def install(mindspore: Any) -> None:
+    api = sys.modules[mindspore.jit.__module__]
+    executor = getattr(api, "_JitExecutor", None) or api._MindsporeFunctionExecutor
+    hooks.wrap(executor, "__call__", _function_call)
+    hooks.wrap(mindspore.nn.Cell, "compile_and_run", _cell_call)
+    for name in _PARSERS:
+        imports.when_imported(
+            name, lambda parser: hooks.wrap(parser, "get_object_key", _object_key)
+        )
