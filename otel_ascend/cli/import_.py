@@ -40,5 +40,5 @@ def execute(arguments: argparse.Namespace) -> int:
         status = 1
     else:
         status = record(chosen, "imported", itertools.chain([first], records))
-    print(listing(source.files), file=sys.stderr)
+    print(f"\n{listing(source.files)}", file=sys.stderr)
     return status or int(source.failed)

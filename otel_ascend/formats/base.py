@@ -35,10 +35,11 @@ class File:
 
     path: Path
     size: int
-    digest: bytes = b""  # of its size and first bytes
+    digest: bytes = b""  # of its size and its first and last bytes
     kind: str = ""
     outcome: Literal["read", "skipped", "failed"] = "skipped"
     remark: str = "not needed"
+    caveat: str = ""  # what is missing from a file that was read
     bytes_read: int = 0  # a reader of large files keeps this current, for the progress line
 
     def skip(self, why: str) -> None:
@@ -47,7 +48,9 @@ class File:
     def count(self, counts: Mapping[str, int], cut: bool = False) -> None:
         """Says what the file held. The keys are plural nouns."""
         held = [f"{n:,} {what[:-1] if n == 1 else what}" for what, n in counts.items() if n]
-        self.remark = (", ".join(held) or "no rows") + "; it is cut off after these" * cut
+        self.remark = ", ".join(held) or "no rows"
+        if cut:
+            self.caveat = "it is cut off, and was read as far as it goes"
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, OSError):

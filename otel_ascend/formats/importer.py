@@ -81,7 +81,9 @@ class Import:
     def _recognise(self, file: File) -> None:
         with file.path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
-        file.digest = hashlib.blake2b(b"%d %b" % (file.size, head), digest_size=16).digest()
+            stream.seek(max(len(head), file.size - HEAD_BYTES))
+            ends = b"%d %b%b" % (file.size, head, stream.read(HEAD_BYTES))
+        file.digest = hashlib.blake2b(ends, digest_size=16).digest()
         for format in FORMATS:
             if kind := format.recognise(file.path, head):
                 file.kind = kind
@@ -101,6 +103,11 @@ class Import:
             for capture in format.group(files):
                 capture.unranked = unranked
                 yield from _read(format, capture, readers)
+        for file in self.files:
+            if file.caveat and file.outcome == "read":
+                yield Notice(f"{file.path}: {file.caveat}")
+        if len(unranked) > 1:
+            yield Notice(f"{len(unranked)} captures name no rank, so they are numbered from 0")
         for clock, note in _CLOCK_NOTES.items():
             origins = [origin for origin in readers if origin.attributes.get(CLOCK) == clock]
             ranks = sorted({origin.rank for origin in origins if origin.rank is not None})

@@ -5,14 +5,14 @@ import re
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from otel_ascend.errors import printable, say
 from otel_ascend.formats.base import File
 
-_NAMES_SHOWN = 12
+_MOST_SHOWN = 20
 
 
 @contextmanager
@@ -43,28 +43,46 @@ def progress(files: Sequence[File]) -> Iterator[None]:
         thread.join()
 
 
+def _alike(files: Iterable[File]) -> list[list[File]]:
+    """Groups the files whose names differ only in numbers."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[re.sub(r"\d+", "*", file.path.name)].append(file)
+    return list(groups.values())
+
+
+def _name(files: Sequence[File]) -> str:
+    name = files[0].path.name
+    if any(file.path.name != name for file in files):
+        name = re.sub(r"\d+", "*", name)
+    return name + f" ({len(files):,})" * (len(files) > 1)
+
+
 def _skipped(files: Sequence[File]) -> Iterator[str]:
     """One line for each reason, since a capture of many ranks skips the same files in each."""
-    names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        names[file.remark][re.sub(r"\d+", "*", file.path.name)].append(file.path.name)
-    for why, groups in names.items():
-        shown = [
-            (alike[0] if len(set(alike)) == 1 else pattern) + f" ({len(alike)})" * (len(alike) > 1)
-            for pattern, alike in list(groups.items())[:_NAMES_SHOWN]
-        ]
-        more = sum(len(alike) for alike in list(groups.values())[_NAMES_SHOWN:])
-        yield f"  {why}: {', '.join(shown)}" + f" and {more} more" * (more > 0)
+    for why in dict.fromkeys(file.remark for file in files):
+        groups = _alike(file for file in files if file.remark == why)
+        more = sum(map(len, groups[_MOST_SHOWN:]))
+        names = ", ".join(map(_name, groups[:_MOST_SHOWN])) + f" and {more:,} more" * (more > 0)
+        yield f"  {why}: {names}"
 
 
-def _by_folder(files: Sequence[File]) -> Iterator[str]:
+def _read(files: Sequence[File]) -> Iterator[str]:
     folders: dict[Path, list[File]] = defaultdict(list)
     for file in files:
         folders[file.path.parent].append(file)
-    for folder, members in folders.items():
+    for folder, members in list(folders.items())[:_MOST_SHOWN]:
         yield f"  {_short(folder)}/"
-        for file in members:
-            yield f"    {file.path.name}" + f": {file.remark}" * bool(file.remark)
+        for alike in _alike(members):
+            if len(alike) > 3:
+                yield f"    {_name(alike)}"
+                continue
+            for file in alike:
+                remark = "; ".join(filter(None, (file.remark, file.caveat)))
+                yield f"    {file.path.name}" + f": {remark}" * bool(remark)
+    if rest := [file for members in list(folders.values())[_MOST_SHOWN:] for file in members]:
+        names = ", ".join(map(_name, _alike(rest)[:_MOST_SHOWN]))
+        yield f"  in {len(folders) - _MOST_SHOWN:,} more folders: {names}"
 
 
 def _short(path: Path) -> str:
@@ -80,5 +98,5 @@ def listing(files: Sequence[File]) -> str:
         if outcome == "failed":
             lines += [f"  {_short(file.path)}: {file.remark}" for file in chosen]
         else:
-            lines += _by_folder(chosen) if outcome == "read" else _skipped(chosen)
+            lines += _read(chosen) if outcome == "read" else _skipped(chosen)
     return "\n".join(map(printable, lines))

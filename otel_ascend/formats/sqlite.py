@@ -43,9 +43,16 @@ class Database:
         return self.all(f"SELECT {self.select(table, *columns)} FROM {table}")
 
     def columns(self, query: str) -> Iterator[list[tuple[Any, ...]]]:
+        """The result in blocks, each as a list of its columns."""
         cursor = self._connection.execute(query)
         while rows := cursor.fetchmany(_FETCH_ROWS):
             yield list(zip(*rows, strict=True))
+
+    def table(self, table: str, *columns: str, where: str = "1") -> Iterator[list[tuple[Any, ...]]]:
+        if self.has(table):
+            yield from self.columns(
+                f"SELECT {self.select(table, *columns)} FROM {table} WHERE {where}"
+            )
 
     def enumeration(self, table: str) -> dict[Any, str]:
         return dict(self.rows(table, "id", "name"))
@@ -54,9 +61,9 @@ class Database:
     def _strings(self) -> dict[int, str]:
         return dict(self.rows("STRING_IDS", "id", "value"))
 
-    def text(self, string: object) -> str:
+    def text(self, string: Any) -> str:
         """The profilers store text as an id into STRING_IDS; a few columns hold it as it is."""
-        return string if isinstance(string, str) else self._strings.get(string) or ""  # type: ignore[call-overload]
+        return string if isinstance(string, str) else self._strings.get(string) or ""
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ _BLOCK_BYTES = 4 << 20
 _TITLE_LINES = 30
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NULLS = ["", "N/A", "n/a", "NA", "#N/A", "NULL", "null", "None", "nan", "NaN", "-"]
+_TOTALS = pa.array(
+    [word.encode(code) for word in ("Total", "TOTAL", "合计", "总计") for code in ("utf-8", "gbk")]
+)
 NO_ID = 0xFFFFFFFF
 
 
@@ -33,9 +36,13 @@ def key_of(title: str) -> str:
 def decode(text: bytes) -> str:
     """Chinese editions of Excel and WPS save as GBK."""
     try:
-        return text.decode("utf-8-sig")
+        return text.decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         return text.decode("gb18030", "replace")
+
+
+def texts(combination: bytes) -> list[str]:
+    return [cell.strip(' \t"') for cell in decode(combination).split("\0")]
 
 
 class Header(NamedTuple):
@@ -73,20 +80,19 @@ class Rows:
     def __contains__(self, key: str) -> bool:
         return key in self.cells.schema.names
 
-    def having(self, key: str) -> "Rows":
-        if not self.cells[key].null_count:
-            return self
-        return Rows(self.cells.filter(pc.is_valid(self.cells[key])), self._decimal_comma)
+    def where(self, chosen: Any) -> "Rows":
+        return Rows(self.cells.filter(chosen), self._decimal_comma)
 
-    def texts(self, *keys: str) -> tuple[Ints, list[list[str]]]:
-        """Each row's index among the distinct combinations of these cells, and those."""
+    def having(self, key: str) -> "Rows":
+        return self.where(pc.is_valid(self.cells[key])) if self.cells[key].null_count else self
+
+    def numbered(self, keys: Sequence[str], number_of: Callable[[bytes], int]) -> Ints:
+        """Calls `number_of` once for each distinct combination of these cells; see `texts`."""
         parts = [self.cells[key] if key in self else b"" for key in keys]
-        joined = pc.binary_join_element_wise(
-            *parts, pa.repeat(b"\0", len(self)), null_handling="replace"
-        ).dictionary_encode()
-        distinct = [decode(text).split("\0") for text in joined.dictionary.to_pylist()]
-        cleaned = [[cell.strip(' \t"') for cell in cells] for cells in distinct]
-        return joined.indices.to_numpy().astype(np.int64), cleaned
+        joined = pc.binary_join_element_wise(*parts, b"\0", null_handling="replace")
+        encoded = joined.dictionary_encode()
+        numbers = np.array(list(map(number_of, encoded.dictionary.to_pylist())), np.int64)
+        return np.asarray(numbers[encoded.indices.to_numpy()])
 
     def numbers(self, key: str) -> Floats:
         def parse(cells: pa.Array) -> Any:
@@ -102,13 +108,16 @@ class Rows:
 
     def instants(self, key: str) -> Ints:
         found: Ints = self._parse(key, lambda cells: times.instants(pc.ascii_rtrim(cells, "\t")))
-        # A spreadsheet keeps 15 digits, so a time since the epoch then ends in 0 µs.
+        # A spreadsheet keeps 15 digits of a number, so a time since the epoch ends in 0 µs.
+        # The profiler's trailing tab makes the cell text, which is safe.
         coarse = 10_000 if len(found) >= 4 else 10**9
         if len(found) and found.min() > times.YEAR_2000_NS and not (found % coarse).any():
-            raise UserError(
-                f"a spreadsheet rounded its timestamps (to {decode(self.cells[key][0].as_py())}),"
-                " and the lost digits cannot be restored: import the profiler's own file"
-            )
+            example = decode(self.cells[key][0].as_py())
+            if not example.endswith("\t"):
+                raise UserError(
+                    f"a spreadsheet rounded its timestamps (to {example}), and the lost digits"
+                    " cannot be restored: import the profiler's own file"
+                )
         return found
 
     def _parse(self, key: str, parse: Callable[[pa.Array], Any], plain: bool = True) -> Any:
@@ -160,9 +169,14 @@ class Table:
 
     def _decimal_comma(self) -> bool | None:
         """Judged by measurements. Timestamps that end in a tab stay text in any locale."""
-        measured = [i for i, key in enumerate(self.keys) if key.endswith(("us", "ratio", "mb"))]
-        cells = [row[i] for row in self._sample for i in measured if i < len(row)]
-        text = "\n".join(cell.strip() for cell in cells if not cell.endswith("\t"))
+        measured = [place for place, key in enumerate(self.keys) if "shape" not in key]
+        cells = [
+            row[place]
+            for row in self._sample[:-1] or self._sample
+            for place in measured
+            if place < len(row)
+        ]
+        text = "\n".join(cell.strip() for cell in cells if re.fullmatch(r" *[\d.,]+ *", cell))
         for mark in ",.":
             other = "." if mark == "," else ","
             only_decimal = rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
@@ -170,28 +184,30 @@ class Table:
                 return mark == ","
         return True if "," in text and self._delimiter == ";" else None
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _blocks(self) -> Iterator[memoryview]:
+        """Whole lines. Each block overwrites the one before."""
+        buffer, kept = bytearray(min(_BLOCK_BYTES, 2 * self.file.size)), 0
+        view = memoryview(buffer)
         with self._open() as stream:
             stream.read(self._start)
-            rest = b""
-            while block := stream.read(_BLOCK_BYTES):
-                self.file.bytes_read += len(block)
-                end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
-                if len(rest) > _BLOCK_BYTES:
+            while count := stream.readinto(view[kept:]):
+                self.file.bytes_read += count
+                filled = kept + count
+                end = (buffer.rfind(b"\n", 0, filled) + 1) or (buffer.rfind(b"\r", 0, filled) + 1)
+                if not end and filled == len(buffer):
                     raise UserError("it has a line of several megabytes")
-                if len(block) < _BLOCK_BYTES:
-                    end = len(block)
                 if end:
-                    yield rest + block[:end]
-                rest = block[end:] if end else rest + block
-            if rest:
-                yield rest
+                    yield view[:end]
+                kept = filled - end
+                buffer[:kept] = buffer[end:filled]
+        if kept:
+            yield view[:kept]
 
     def rows(self, keys: Collection[str]) -> Iterator[Rows]:
         width = max(len(self.keys), len(self._sample[0]) if self._sample else 0)
         if self._sample and len(self._sample[0]) < width and not self.keys[-1]:
             width = len(self._sample[0])
-        places = {self.keys.index(key): key for key in keys if key in self.keys}
+        places = {0: "0"} | {self.keys.index(key): key for key in keys if key in self.keys}
         names = [places.get(place, str(place)) for place in range(width)]
         misfits: list[str] = []
 
@@ -202,7 +218,7 @@ class Table:
 
         options = (
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=3 * _BLOCK_BYTES, column_names=names
+                use_threads=False, block_size=_BLOCK_BYTES + 1, column_names=names
             ),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside),
             pyarrow.csv.ConvertOptions(
@@ -215,9 +231,12 @@ class Table:
         decimal_comma = self._decimal_comma()
         for block in self._blocks():
             table = pyarrow.csv.read_csv(pa.py_buffer(block), *options)
-            if misfits and block.endswith(misfits[-1].encode()):
+            if misfits and block[-1] not in b"\r\n":
                 self.cut = bool(misfits.pop())
             if misfits:
                 raise UserError(f"a row does not have {width} cells: {misfits[0][:80]}")
             for cells in table.to_batches():
-                yield Rows(cells, decimal_comma)
+                total = pc.is_in(cells[0], _TOTALS)
+                yield Rows(
+                    cells.filter(pc.invert(total)) if total.true_count else cells, decimal_comma
+                )

@@ -19,10 +19,10 @@ def instants(microseconds: pa.Array) -> Ints:
         raise ValueError("a time is missing, negative or centuries ahead")
     quotient, remainder = divmod(1 << 64, 1000)
     rounding = (high * remainder + low % 1000 + 500) // 1000
-    return (high * quotient + low // 1000 + rounding).astype(np.int64)
+    return np.asarray(high * quotient + low // 1000 + rounding, np.int64)
 
 
 def durations(microseconds: Floats) -> Ints:
     """An unknown or negative duration is zero."""
     known = np.where((microseconds > 0) & (microseconds < _MAX_NS / 1000), microseconds, 0)
-    return np.rint(known * 1000).astype(np.int64)
+    return np.asarray(np.rint(known * 1000), np.int64)

@@ -7,6 +7,7 @@ from otel_ascend.catalog import core
 from otel_ascend.formats import sqlite, tables
 from otel_ascend.formats.base import Capture, File, Format
 from otel_ascend.formats.profiler import (
+    analysis,
     communication,
     database,
     events,
@@ -18,7 +19,7 @@ from otel_ascend.formats.profiler import (
     trace,
 )
 from otel_ascend.formats.profiler.profile import Profile
-from otel_ascend.formats.profiler.replay import Replay
+from otel_ascend.formats.profiler.replay import replay
 from otel_ascend.records import Record
 
 _READERS: dict[str, Callable[[File, Profile], None]] = {
@@ -29,7 +30,7 @@ _READERS: dict[str, Callable[[File, Profile], None]] = {
     communication.KIND: communication.read,
     trace.KIND: trace.read,
     database.KIND: database.read,
-    database.ANALYSIS: database.read_analysis,
+    analysis.KIND: analysis.read,
     "iterations": step_tables.read_iterations,
     "task_time": kernel_table.read,
 }
@@ -42,7 +43,8 @@ def _table_kind(keys: Collection[str]) -> str | None:
 
 def _recognise(path: Path, head: bytes) -> str | None:
     if head.startswith(sqlite.MAGIC):
-        return database.kind_of(path)
+        with sqlite.opened(path) as db:
+            return next((kind.KIND for kind in (database, analysis) if kind.recognise(db)), None)
     if events.recognise(head):
         return trace.KIND
     if communication.recognise(head):
@@ -79,7 +81,7 @@ def _adds_nothing(file: File, capture: Capture, profile: Profile) -> bool:
         return (detailed and trace.KIND in whole) or (repeated and file.kind in whole)
     if file.kind == trace.KIND:
         return repeated and file.kind in whole
-    if file.kind == database.ANALYSIS:
+    if file.kind == analysis.KIND:
         return bool(profile.breakdowns and profile.source(communication.KIND))
     if file.kind == "iterations":
         return bool(profile.marks) and not read
@@ -105,7 +107,7 @@ def _read(capture: Capture) -> Iterator[Record]:
         [profile.rank] = profile.ranks_by_device.values()
     if profile.rank is None:
         profile.rank = info.rank_from_names(capture)
-    yield from Replay(profile, capture)
+    yield from replay(profile, capture)
 
 
 FORMAT = Format(

@@ -1,6 +1,7 @@
 """`kernel_details.csv`, and msprof's `op_summary_*.csv` and `task_time_*.csv`."""
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from otel_ascend.errors import UserError
 from otel_ascend.formats import times
 from otel_ascend.formats.base import File
 from otel_ascend.formats.profiler.profile import Profile, Source, is_kernel, operator
-from otel_ascend.formats.tables import Rows, Table, key_of
+from otel_ascend.formats.tables import Rows, Table, key_of, texts
 from otel_ascend.records import ABSENT, Floats
 
 _KINDS = {"name": "kernel_details", "opname": "op_summary", "kernelname": "task_time"}
@@ -53,7 +54,7 @@ def kind_of(keys: Collection[str]) -> str | None:
 
 def of_cores_used(ratios: Mapping[str, Floats]) -> dict[str, Floats]:
     """Drops the zeros that the files hold for the kind of core that a kernel did not run on."""
-    kept = {}
+    kept: dict[str, Floats] = {}
     for vector in (False, True):
         group = {name: column for name, column in ratios.items() if (".aiv_" in name) == vector}
         used = np.any([column > 0 for column in group.values()], axis=0)
@@ -62,17 +63,23 @@ def of_cores_used(ratios: Mapping[str, Floats]) -> dict[str, Floats]:
     return kept
 
 
-def _add(rows: Rows, fields: Mapping[str, str], source: Source, all_tasks: bool) -> None:
+def _numbering(source: Source, all_tasks: bool) -> Callable[[bytes], int]:
+    @functools.cache
+    def number_of(combination: bytes) -> int:
+        name, type, core_name, *tensors = texts(combination)
+        if all_tasks and not is_kernel(name, core_name):
+            return ABSENT
+        details = dict(zip(TENSORS.values(), tensors, strict=False))
+        return source.operators[operator(name, type, core_name, details)]
+
+    return number_of
+
+
+def _add(
+    rows: Rows, fields: Mapping[str, str], source: Source, number_of: Callable[[bytes], int]
+) -> None:
     naming = [fields.get(field, field) for field in ("name", "type", "core")]
-    index, distinct = rows.texts(*naming, *TENSORS)
-    numbers = [
-        source.operators[
-            operator(name, type, core_name, dict(zip(TENSORS.values(), tensors, strict=True)))
-        ]
-        if not all_tasks or is_kernel(name, core_name)
-        else ABSENT
-        for name, type, core_name, *tensors in distinct
-    ]
+    label = rows.numbered([*naming, *TENSORS], number_of)
     start = rows.instants(fields["start"])
     if fields["start"] == _START_NS:
         start //= 1000
@@ -86,22 +93,25 @@ def _add(rows: Rows, fields: Mapping[str, str], source: Source, all_tasks: bool)
         {name: rows.numbers(key) for key, name in RATIOS.items() if key in rows}
     )
     end = start + times.durations(rows.numbers(fields["duration"]))
-    source.add(np.array(numbers)[index], start, end, columns, rows.ids(fields.get("step", "")))
+    source.add(label, start, end, columns, rows.ids(fields.get("step", "")))
 
 
 def read(file: File, profile: Profile) -> None:
     table, source = Table(file, kind_of), profile.source(file.kind)
     fields, before, untimed = _fields(table.keys), len(source), 0
+    number_of = _numbering(source, all_tasks=file.kind == "task_time")
     with source.one_file():
         for rows in table.rows([*fields.values(), *_IDS, *TENSORS, *RATIOS]):
-            timed = rows.having(fields["start"]).having(fields["duration"])
+            duration = rows.numbers(fields["duration"])
+            usable = np.isfinite(duration) & (duration >= 0)
+            timed = (rows if usable.all() else rows.where(usable)).having(fields["start"])
             untimed += len(rows.having(fields["name"])) - len(timed.having(fields["name"]))
             if timed:
-                _add(timed, fields, source, all_tasks=file.kind == "task_time")
+                _add(timed, fields, source, number_of)
         if untimed and len(source) == before:
             raise UserError("none of its rows has a start and a duration")
     source.cut |= table.cut
     file.count({"kernels": len(source) - before}, cut=table.cut)
     if untimed:
         profile.untimed += untimed
-        file.remark += f"; {untimed:,} more have no time and are left out"
+        file.caveat = f"{untimed:,} of its rows have no time, and are left out"

@@ -9,7 +9,8 @@ from otel_ascend.catalog import Metric
 from otel_ascend.catalog.imported import MEMORY_ALLOCATED, MEMORY_RESERVED
 from otel_ascend.formats.base import File
 from otel_ascend.formats.profiler.profile import Profile
-from otel_ascend.formats.tables import Table
+from otel_ascend.formats.spool import Index
+from otel_ascend.formats.tables import Table, texts
 from otel_ascend.records import ABSENT, Floats, Ints
 
 _SLOT_NS = 10_000_000  # The files have a row for every allocation; a metric needs the peaks.
@@ -44,12 +45,13 @@ def _device(cells: Sequence[str]) -> int:
 
 def read(file: File, profile: Profile) -> None:
     naming = ("component", "devicetype", "device")
+    holders: Index[bytes] = Index()
     for rows in Table(file, kind_of).rows([*naming, "timestampus", *_AMOUNTS]):
         rows = rows.having("timestampus")
-        time, (index, holders) = rows.instants("timestampus"), rows.texts(*naming)
+        time, index = rows.instants("timestampus"), rows.numbered(naming, holders.__getitem__)
         for key, (metric, size) in _AMOUNTS.items():
             amount = rows.numbers(key) * size
-            for number, (component, *device) in enumerate(holders):
+            for number, (component, *device) in enumerate(map(texts, holders)):
                 own = index == number
                 add(profile, (_device(device), metric, component), time[own], amount[own])
     file.remark = "device memory"

@@ -80,7 +80,10 @@ class Merged:
             labels.append(label)
             lists.append(others.labels if others else ())
         label = self._relabel(labels, lists)
-        return replace(rows, labels=self._operators.items_by_number, label=label)
+        operators = self._operators.items_by_number
+        return Kernels(
+            rows.origin, operators, label, rows.step, rows.start_ns, rows.end_ns, rows.columns
+        )
 
     def _match(self, rows: Kernels, others: Kernels) -> Ints:
         if not self._collectives:
@@ -106,7 +109,9 @@ class Merged:
 
     def _relabel(self, labels: list[Ints], lists: list[Sequence[Operator]]) -> Ints:
         """One operator for each combination of the files' operators."""
-        _, first, index = np.unique(labels[0], return_index=True, return_inverse=True)
+        index, first = labels[0], np.full(len(lists[0]), ABSENT)
+        first[index] = np.arange(len(index))
+        index, first = (np.cumsum(first != ABSENT) - 1)[index], first[first != ABSENT]
         for label in labels[1:]:
             _, first, index = np.unique(
                 index << 32 | label + 1, return_index=True, return_inverse=True
@@ -116,6 +121,7 @@ class Merged:
             if combination not in self._numbers:
                 parts = [some[n] for some, n in zip(lists, combination, strict=True) if n != ABSENT]
                 whole = functools.reduce(_combined, parts)
-                whole = whole._replace(type=whole.type or operator_type(whole.name))
+                if not whole.type:
+                    whole = whole._replace(type=operator_type(whole.name))
                 self._numbers[combination] = self._operators[whole]
         return np.array([self._numbers[combination] for combination in combinations])[index]

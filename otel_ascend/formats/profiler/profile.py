@@ -34,7 +34,7 @@ _STEP_NAME = re.compile(r"ProfilerStep#(\d{1,15})$")
 
 
 def known(attributes: Mapping[str, Value | None]) -> Pairs:
-    return tuple((k, v) for k, v in attributes.items() if v and v not in ("N/A", "NULL"))
+    return tuple([(k, v) for k, v in attributes.items() if v and v not in ("N/A", "NULL")])
 
 
 class Source:
@@ -44,6 +44,7 @@ class Source:
         self.operators: Index[Operator] = Index()
         self.tasks: Spool[Kernels] = Spool()
         self.collectives: Spool[Kernels] = Spool()
+        self.devices: set[int] = set()
         self.cut = False
         self._is_collective = np.zeros(0, bool)
 
@@ -67,7 +68,9 @@ class Source:
         step = np.full(len(label), NO_STEP) if step is None else step
         batch = Kernels(NOBODY, operators, label, step, start_ns, end_ns, columns)
         collective = self._is_collective[label]
-        self.tasks.add(batch.take(~collective & (label != ABSENT)))
+        tasks = batch.take(~collective & (label != ABSENT))
+        self.devices.update(np.unique(tasks.columns.get(core.DEVICE_ID, ABSENT)).tolist())
+        self.tasks.add(tasks)
         self.collectives.add(batch.take(collective & (label != ABSENT)))
 
     @contextmanager
@@ -100,7 +103,7 @@ def operator(name: str, type: str, core_name: str, details: Mapping[str, Value |
 
 _CORE = re.compile(r"AI_?(CORE|CPU|VEC)|AI[CV]|MIX|DSA|DVPP|SIMT")
 _CONTROL = re.compile(
-    r"EVENT|NOTIFY|MEMCPY|MEMSET_|DMA|PLACE_HOLDER|(WRITE|WAIT).(VALUE|BACK)|PROFIL|REDUCE_(ASYNC|INLINE)"
+    r"EVENT|NOTIFY|MEMCO?PY|MEMSET_|DMA|PLACE_HOLDER|(WRITE|WAIT).(VALUE|BACK)|PROFIL|REDUCE_(ASYNC|INLINE)"
     r"|LABEL_|STREAM_|MODEL_|MSTX|N/A|INVALID"
 )
 
@@ -155,9 +158,9 @@ def launches(time_ns: Ints, thread: Ints, kernel_start_ns: Ints, stream: Ints) -
     return Ranges(NOBODY, (), nothing, nothing, time_ns, time_ns, columns)
 
 
-def step_number(range_name: str) -> int | None:
+def step_number(range_name: str) -> int:
     match = _STEP_NAME.search(range_name)
-    return int(match[1]) if match else None
+    return int(match[1]) if match else ABSENT
 
 
 @dataclass

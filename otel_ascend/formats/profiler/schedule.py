@@ -1,6 +1,6 @@
 """When each step ran, and which rows belong to it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -99,14 +99,14 @@ class Schedule:
             named == NO_STEP, _key_at(self._begin, self._until, kernels.start_ns), named
         )
 
-    def close(self, origin: Origin, time_ns: int) -> Steps | None:
+    def close(self, origin: Origin, time_ns: int) -> Iterator[Steps]:
         """The steps, not yet closed, that have no rows from this time on."""
         passed = int(np.maximum.accumulate(self._until).searchsorted(time_ns))
         if passed <= self._closed:
-            return None
+            return
         key, self._closed = np.arange(self._closed, passed), passed
         number, values = self.marks.number[key], {}
         if self._breakdowns is not None:
             spent = np.array([self._breakdowns.get(n, _UNKNOWN) for n in number.tolist()], float)
             values = dict(zip(Breakdown._fields, spent.T, strict=True))
-        return Steps(origin, key, number, self.marks.start_ns[key], self.marks.end_ns[key], values)
+        yield Steps(origin, key, number, self.marks.start_ns[key], self.marks.end_ns[key], values)

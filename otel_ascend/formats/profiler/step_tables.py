@@ -22,7 +22,7 @@ def kind_of(keys: Collection[str]) -> str | None:
 
 
 def read_breakdown(file: File, profile: Profile) -> None:
-    found = {}
+    found: dict[tuple[int, int], Breakdown] = {}
     for rows in Table(file, kind_of).rows(["deviceid", "step", *BREAKDOWN]):
         rows = rows.having("computing")
         spent = np.rint(np.stack([rows.numbers(key) for key in BREAKDOWN], axis=1) * 1000)

@@ -160,8 +160,7 @@ def host_label(name: str, shapes: str | None, types: str | None, domain: object 
 
 def _step_of(sort: _Sort) -> int:
     iteration = sort.cat == "Iteration Time" and re.search(r"\d{1,15}$", sort.name)
-    number = int(iteration[0]) if iteration else step_number(sort.name)
-    return ABSENT if number is None else number
+    return int(iteration[0]) if iteration else step_number(sort.name)
 
 
 def _sort_out(trace: _Trace, profile: Profile) -> dict[str, int]:
