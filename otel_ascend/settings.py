@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import json
 import math
 import os
 import re
@@ -132,8 +133,9 @@ def _read_config(path: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        document = tomli.loads(text) if path.suffix.lower() == ".toml" else yaml.safe_load(text)
+        readers: dict[str, Callable[[str], Any]] = {".toml": tomli.loads, ".json": json.loads}
+        read = readers.get(path.suffix.lower(), yaml.safe_load)
+        document = read(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UserError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(document or {}, dict):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +51,14 @@ def cli(*arguments, env=None, status=0, **options):
     )
     assert status in (None, done.returncode), done.stderr
     return done
+
+
+def wait_until(condition, patience=60):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
 
 
 def script(folder, source, name="train.py"):

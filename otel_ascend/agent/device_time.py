@@ -60,7 +60,7 @@ class DeviceTime:
         gaps[ours.argmax()] += unseen  # the gap that the last call could not see the end of
 
         if len(done := np.flatnonzero(ours[compute])):
-            self._last_compute = (int(computed_from[done[-1]]), int(computed_to[done[-1]]))
+            self._last_compute = (int(start[compute][done[-1]]), int(computed_to[done[-1]]))
         self._communication_until = int(
             sent_to[ours[communication]].max(initial=self._communication_until)
         )

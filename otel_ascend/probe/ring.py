@@ -52,7 +52,7 @@ class RingWriter(_Mapping):
             os.close(descriptor)
         self._head = 0
         self._lock = threading.Lock()
-        self._deferred: deque[tuple[int, bytes, int]] = deque()
+        self._waiting: deque[tuple[int, bytes, int]] = deque()
 
     def fits(self, length: int) -> bool:
         """Whether a payload is sure of a place, for writers that may wait."""
@@ -60,34 +60,35 @@ class RingWriter(_Mapping):
 
     def write(self, kind: int, payload: bytes, drop_word: int) -> None:
         """Appends a frame or, with no room for it, adds one to the header's `drop_word`."""
-        # Waiting could deadlock: a signal handler or finalizer may interrupt the lock's holder.
-        if not self._lock.acquire(False):
-            self._deferred.append((kind, payload, drop_word))
+        waiting = self._waiting
+        waiting.append((kind, payload, drop_word))
+        # Whoever holds the lock writes ours too. To wait for it could deadlock, since a signal
+        # handler or finalizer may have interrupted its holder.
+        while waiting and self._lock.acquire(False):
+            try:
+                if waiting:
+                    self._put(*waiting.popleft())
+            finally:
+                self._lock.release()
+
+    def _put(self, kind: int, payload: bytes, drop_word: int) -> None:
+        words, length, head = self.words, len(payload), self._head
+        size = (length + 15) & -8
+        offset = head % self.capacity
+        skip = self.capacity - offset if offset + size > self.capacity else 0
+        if head + skip + size - words[TAIL] > self.capacity or length > MAX_PAYLOAD:
+            words[drop_word] += 1
             return
-        try:
-            words, length = self.words, len(payload)
-            size = (length + 15) & -8
-            head = self._head
-            offset = head % self.capacity
-            skip = self.capacity - offset if offset + size > self.capacity else 0
-            if head + skip + size - words[TAIL] > self.capacity or length > MAX_PAYLOAD:
-                words[drop_word] += 1
-            else:
-                if skip:
-                    _FRAME.pack_into(self._map, HEADER_BYTES + offset, PADDING, head & 0xFFFFFFFF)
-                    head += skip
-                    offset = 0
-                word = length << 8 | kind
-                offset += HEADER_BYTES + 8
-                check = 0 if words[ORDERED] else crc32(payload, head + word)
-                _FRAME.pack_into(self._map, offset - 8, word, check)
-                self._map[offset : offset + length] = payload
-                words[HEAD] = self._head = head + size
-            waiting = self._deferred.popleft() if self._deferred else None
-        finally:
-            self._lock.release()
-        if waiting:
-            self.write(*waiting)
+        if skip:
+            _FRAME.pack_into(self._map, HEADER_BYTES + offset, PADDING, head & 0xFFFFFFFF)
+            head += skip
+            offset = 0
+        word = length << 8 | kind
+        offset += HEADER_BYTES + 8
+        check = 0 if words[ORDERED] else crc32(payload, head + word)
+        _FRAME.pack_into(self._map, offset - 8, word, check)
+        self._map[offset : offset + length] = payload
+        words[HEAD] = self._head = head + size
 
 
 class RingReader(_Mapping):
