@@ -20,17 +20,26 @@ class KernelFiles:
         for descriptor in self._open.values():
             os.close(descriptor)
 
+    def _descriptor(self, path: str) -> int:
+        self._used.add(path)
+        if (descriptor := self._open.get(path)) is None:
+            if len(self._open) >= MAX_OPEN:
+                os.close(self._open.popitem()[1])
+            descriptor = self._open[path] = os.open(path, os.O_RDONLY)
+        return descriptor
+
     def read(self, path: str, size: int = 1024) -> bytes:
         """The file's first `size` bytes, or none if it or its process is gone."""
-        self._used.add(path)
         try:
-            if (descriptor := self._open.get(path)) is None:
-                if len(self._open) >= MAX_OPEN:
-                    os.close(self._open.popitem()[1])
-                descriptor = self._open[path] = os.open(path, os.O_RDONLY)
-            return os.pread(descriptor, size, 0)
+            return os.pread(self._descriptor(path), size, 0)
         except OSError:
             return b""
+
+    def count_folders(self, path: str) -> int | None:
+        try:
+            return os.fstat(self._descriptor(path)).st_nlink - 2
+        except OSError:
+            return None
 
     def close_unused(self) -> None:
         """Closes the files that were not read since the last call."""

@@ -1,6 +1,6 @@
 """A rank's process, and the stages of its data pipeline."""
 
-import operator
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,24 +8,34 @@ from typing import Any
 from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
 from otel_ascend.host.readings import Readings, by_mode
-from otel_ascend.probe.pipeline_stage import TICK, cpu_ticks
+from otel_ascend.probe.pipeline_stage import PROCESS, clock_times, process_times
 from otel_ascend.records import Origin, Samples
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
-# Fields of /proc/<pid>/stat, counted from the one after the name, which may itself hold ") ".
-_RANK_FIELDS = operator.itemgetter(11, 12, 17, 20, 21)  # user, system, threads, virtual, resident
+_CHILDREN_EVERY_NS = 15 * 10**9  # Few workers have any, and they are settled with the worker.
+
+
+def _risen(last: tuple[float, float], user: float, system: float) -> tuple[float, float]:
+    """The new total, split so that neither part falls when the ticks move the split."""
+    total = user + system
+    if total <= last[0] + last[1]:
+        return last
+    user = max(min(user, total - last[1]), last[0])
+    return user, max(total - user, last[1])
 
 
 class Stage:
     """Its total is what the rank has settled, plus what the kernel shows for living workers.
 
-    The rank settles a worker only once it is reaped, and so gone from /proc: none counts twice.
+    The rank settles a worker only once it is reaped, and so has no clock: none counts twice.
     Between the two the total stands still.
     """
 
     def __init__(self, name: str) -> None:
         self.state: Mapping[str, Any] = {}
-        self.user = self.system = 0.0
+        self.cpu = (0.0, 0.0)
+        self._children: dict[int, list[float]] = {}  # what each worker's own children have used
+        self._children_ns = 0
         self.readings = Readings(
             *by_mode(names.STAGE_CPU_TIME),
             (names.STAGE_WORKERS, ()),
@@ -34,20 +44,25 @@ class Stage:
             attributes=((names.STAGE, name),),
         )
 
-    def sample(self, now_ns: int, files: KernelFiles, proc: str) -> None:
+    def sample(self, now_ns: int) -> None:
         state = self.state
-        user_ticks = system_ticks = 0
+        if abs(now_ns - self._children_ns) >= _CHILDREN_EVERY_NS:
+            found = {pid: process_times(pid)[2:] for pid in state["pids"]}
+            self._children = {pid: times for pid, times in found.items() if any(times)}
+            self._children_ns = now_ns
+        user, system = state["user"], state["system"]
         for pid in state["pids"]:
-            if stat := files.read(f"{proc}/{pid}/stat"):
-                user, system, child_user, child_system = cpu_ticks(stat)
-                user_ticks += user + child_user
-                system_ticks += system + child_system
-        self.user = max(self.user, state["user"] + user_ticks * TICK)
-        self.system = max(self.system, state["system"] + system_ticks * TICK)
+            try:
+                own = clock_times(pid, PROCESS)
+            except OSError:
+                continue
+            children = self._children.get(pid, (0.0, 0.0))
+            user += own[0] + children[0]
+            system += own[1] + children[1]
+        self.cpu = _risen(self.cpu, user, system)
         # A loader without workers runs on the training thread: its time is the rank's.
-        cpu = (self.user, self.system) if self.user or self.system or state["workers"] else ()
-        row = (*(cpu or (None, None)), state["workers"], state["queue"], state["queue_limit"])
-        self.readings.add(now_ns, row)
+        cpu = self.cpu if state["workers"] or any(self.cpu) else (None, None)
+        self.readings.add(now_ns, (*cpu, state["workers"], state["queue"], state["queue_limit"]))
 
 
 class Rank:
@@ -64,30 +79,29 @@ class Rank:
         )
 
     def update(self, state: Mapping[str, Any]) -> None:
-        """Takes the rank's own account, which also covers the time after our last look at it."""
-        self._raise_cpu(*state["cpu"])
+        """As it leaves, the rank adds its own CPU time, for we may not see it again."""
+        self._cpu = _risen(self._cpu, *state["cpu"])
         for name, stage in state["stages"].items():
             if name not in self.stages:
                 self.stages[name] = Stage(name)
             self.stages[name].state = stage
 
-    def _raise_cpu(self, user: float, system: float) -> None:
-        self._cpu = max(self._cpu[0], user), max(self._cpu[1], system)
-
     def sample(self, now_ns: int, files: KernelFiles, proc: str) -> None:
+        # /proc/<pid>/stat has most of this, but visits every thread several times for it.
+        folder = f"{proc}/{self.pid}"
         rest: tuple[float | None, ...] = (None,) * 4
-        if stat := files.read(f"{proc}/{self.pid}/stat"):
-            fields = _RANK_FIELDS(stat[stat.rindex(b")") + 2 :].split(None, 22))
-            user, system, threads, virtual, resident = map(int, fields)
-            self._raise_cpu(user * TICK, system * TICK)
-            if virtual:  # A process that has exited has no memory left to show.
-                schedule = files.read(f"{proc}/{self.pid}/schedstat").split()
-                waited = int(schedule[1]) / 1e9 if schedule else None
-                rest = (threads, virtual, resident * PAGE, waited)
-        if stat or any(self._cpu):
+        with contextlib.suppress(OSError):
+            self._cpu = _risen(self._cpu, *clock_times(self.pid, PROCESS))
+        pages = files.read(folder + "/statm").split()
+        if pages and pages[0] != b"0":  # A process that has exited has no memory to show.
+            schedule = files.read(folder + "/schedstat").split()
+            waited = int(schedule[1]) / 1e9 if schedule else None
+            threads = files.count_folders(folder + "/task")
+            rest = (threads, int(pages[0]) * PAGE, int(pages[1]) * PAGE, waited)
+        if any(self._cpu):
             self._readings.add(now_ns, (*self._cpu, *rest))
         for stage in self.stages.values():
-            stage.sample(now_ns, files, proc)
+            stage.sample(now_ns)
 
     def allowed_cores(self) -> frozenset[int]:
         """Where its workers may run. Raises OSError once it has gone."""

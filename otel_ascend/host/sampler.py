@@ -89,7 +89,7 @@ class HostSampler:
             machine.idle_time(cores),
             machine.idle_time(range(machine.cores)),
             container.used,
-            {name: stage.user + stage.system for name, stage in rank.stages.items()},
+            {name: sum(stage.cpu) for name, stage in rank.stages.items()},
         )
         if not then or seconds < 0 or then.cores != cores:
             return None

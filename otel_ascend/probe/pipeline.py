@@ -20,7 +20,7 @@ from otel_ascend.probe import startup, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.pipeline_stacks import Burst, Target, pause
-from otel_ascend.probe.pipeline_stage import Stage, pipe, readable, thread_times
+from otel_ascend.probe.pipeline_stage import THREAD, Stage, clock_times, pipe, readable
 from otel_ascend.probe.timeline import DATA, timeline
 
 MAX_STAGES = 12  # Each is five series.
@@ -42,7 +42,7 @@ class Pipeline:
         self.rate = 0.0
         self._started = self._leaving = False
         self._alarm = _thread.allocate_lock()  # released to cut a pause short
-        self._threads: dict[int, tuple[Stage, float]] = {}  # with the time counted so far
+        self._threads: dict[int, tuple[Stage, tuple[float, float]]] = {}  # and times counted
         self._replies: tuple[Any, Any] | None = None
         self._burst: Burst | None = None
         self._bursts_left = float(_BURSTS_IN_A_ROW)
@@ -88,7 +88,7 @@ class Pipeline:
         with self.lock:
             if ident is None and tid in self._threads:
                 return
-            owner, counted = self._threads.get(tid, (stage, 0.0))
+            owner, counted = self._threads.get(tid, (stage, (0.0, 0.0)))
             owner.python_threads.pop(tid, None)
             self._threads[tid] = stage, counted
             if ident:
@@ -104,14 +104,13 @@ class Pipeline:
         with self.lock:
             for tid, (stage, counted) in list(self._threads.items()):
                 try:
-                    seconds, user_share = thread_times(tid)
+                    user, system = clock_times(tid, THREAD)
                 except OSError:
                     self._threads.pop(tid, None)
                     stage.python_threads.pop(tid, None)
                     continue
-                spent = max(seconds - counted, 0.0)
-                stage.add(spent * user_share, spent * (1 - user_share))
-                self._threads[tid] = stage, seconds
+                stage.add(user - counted[0], system - counted[1])
+                self._threads[tid] = stage, (user, system)
 
     def publish(self) -> None:
         """Sends the whole state, so that a lost message loses nothing."""
@@ -119,7 +118,7 @@ class Pipeline:
             stages = {name: stage.state(self._leaving) for name, stage in list(self.stages.items())}
             if link.ring is not None and self.rate and (self._leaving or stages != self._published):
                 self._published = stages
-                own = resource.getrusage(resource.RUSAGE_SELF)[:2]
+                own = resource.getrusage(resource.RUSAGE_SELF)[:2] if self._leaving else (0, 0)
                 on_device = timeline.late is not None
                 link.fact(STATE_FACT, {"cpu": own, "asynchronous": on_device, "stages": stages})
 

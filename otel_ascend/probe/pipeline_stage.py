@@ -5,36 +5,36 @@ from __future__ import annotations
 import contextlib
 import os
 import select
-import time
 from collections.abc import Callable
+from time import clock_gettime
 from typing import Any
 
 from otel_ascend.probe.pipeline_stacks import Target
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 _WORKERS_ASKED = 4  # A stage's workers all run the same code.
-_TOTAL, _USER, _EXACT = 4, 5, 6  # a thread's clocks: the first two move by ticks
+THREAD, PROCESS = 4, 0  # in the id of a CPU clock
 
 
-def cpu_ticks(stat: bytes) -> list[int]:
-    """From /proc/<pid>/stat: user and system time, then the same of its reaped children."""
-    # The name comes first, and may itself hold ") ".
-    return [int(field) for field in stat[stat.rindex(b")") + 2 :].split(None, 15)[11:15]]
+def clock_times(task: int, kind: int) -> tuple[float, float]:
+    """User and system seconds of any process or a thread of ours, or OSError if it has gone.
+
+    The sum is exact and is split by the kernel's ticks, as in /proc, at a fraction of the cost.
+    """
+    clock = ~task << 3 | kind
+    ticks, user, exact = clock_gettime(clock), clock_gettime(clock | 1), clock_gettime(clock | 2)
+    user = exact * user / ticks if user < ticks else exact
+    return user, exact - user
 
 
 def process_times(pid: int) -> list[float]:
-    """`cpu_ticks` in seconds, or zeros for a process that has gone."""
+    """User and system seconds, then the same of its reaped children. Zeros if it has gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            return [ticks * TICK for ticks in cpu_ticks(file.read())]
-    except (OSError, ValueError):
-        return [0.0] * 4
-
-
-def thread_times(tid: int) -> tuple[float, float]:
-    """Exact seconds of one of our threads, and the share of them in user mode. OSError if gone."""
-    total, user, exact = (time.clock_gettime(~tid << 3 | kind) for kind in (_TOTAL, _USER, _EXACT))
-    return exact, min(user / total, 1.0) if total else 1.0
+            fields = file.read().rpartition(b")")[2].split()  # Its name may itself hold ") ".
+    except OSError:
+        fields = []
+    return [int(ticks) * TICK for ticks in fields[11:15]] or [0.0] * 4
 
 
 def pipe() -> tuple[Any, Any]:
