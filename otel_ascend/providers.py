@@ -42,12 +42,13 @@ class OwnProviders:
         if tracers is not None:
             otel.step_span = lambda: self._root(timeline.key)
         link.own = [name for name, own in (("traces", tracers), ("metrics", meters)) if own]
-        link.tap = self._read
+        link.tap(self._read)
         link.on_leave.insert(0, self._leave)
 
     def close(self) -> None:
         otel.step_span = self._agents_span
-        link.own, link.tap = [], None
+        link.own = []
+        link.tap(None)
         link.on_leave.remove(self._leave)
 
     def _ns(self, moment: float) -> int:
@@ -74,9 +75,8 @@ class OwnProviders:
 
     def _record(self, metric: Metric, value: float, **attributes: Any) -> None:
         if metric.name not in self._instruments:
-            made = getattr(self._meter, f"create_{metric.kind}")(
-                metric.name, metric.unit, metric.doc
-            )
+            create = getattr(self._meter, f"create_{metric.kind}")
+            made = create(metric.name, metric.unit, metric.doc)
             self._instruments[metric.name] = made.set if metric.kind == "gauge" else made.add
         if math.isfinite(value):
             self._instruments[metric.name](value, {core.RANK: link.rank, **attributes})

@@ -10,7 +10,7 @@ from typing import Any
 
 Function = Callable[..., Any]
 
-_replaced: list[tuple[Any, str, Any, Any]] = []
+replaced: list[tuple[Any, str, Any, Any]] = []
 wrappers: list[FunctionType] = []
 on_wrap: list[Callable[[FunctionType], object]] = []  # a compiler must be told to skip them
 
@@ -34,7 +34,7 @@ def announce(wrapper: Any) -> None:
 
 
 def assign(owner: Any, name: str, value: Any) -> None:
-    _replaced.append((owner, name, vars(owner)[name], value))
+    replaced.append((owner, name, vars(owner)[name], value))
     setattr(owner, name, value)
 
 
@@ -49,8 +49,8 @@ def rebind(name: str, original: Any, replacement: Any) -> None:
 
 def restore() -> None:
     """Leaves a wrapper that someone has wrapped in turn: it passes calls on."""
-    while _replaced:
-        owner, name, original, ours = _replaced.pop()
+    while replaced:
+        owner, name, original, ours = replaced.pop()
         if vars(owner).get(name) is ours:
             setattr(owner, name, original)
     wrappers.clear()

@@ -13,7 +13,7 @@ from typing import Any
 from otel_ascend.catalog import Metric
 from otel_ascend.probe import identity, wire
 from otel_ascend.probe.guard import failed, guarded
-from otel_ascend.probe.ring import RingWriter
+from otel_ascend.probe.rows import RowWriter, pack
 
 _BACKLOG = 1000  # frames kept for a process that is not yet a rank
 
@@ -34,12 +34,13 @@ class Link:
         self.on_join: list[Callable[[], object]] = []
         self.on_leave: list[Callable[[], object]] = []  # the last added runs first
         self.open_session: Callable[[], object] | None = None  # where no `run` made one
-        self.tap: Callable[[int, bytes], object] | None = None  # also sees each frame
+        self._tap: Callable[[int, bytes], object] | None = None
         self.own: list[str] = []  # signals that go through the job's own providers
         self.reset()
 
     def reset(self) -> None:
-        self.ring: RingWriter | None = None
+        self.ring: RowWriter | None = None
+        self.write_step: Callable[[list[float]], None] = self._write_step
         self.path = ""  # of this rank's files in the session, less their suffix
         self.rank = 0
         self.instance = ""
@@ -85,7 +86,8 @@ class Link:
         self.rank, attributes = identity.describe(os.environ, place)
         self.instance = _instance(names)
         self.path = os.path.join(session, f"{os.getpid()}-{self.instance}")
-        self.ring = RingWriter(self.path + wire.RING_SUFFIX, wire.RING_BYTES)
+        self.ring = RowWriter(self.path + wire.RING_SUFFIX, wire.RING_BYTES)
+        self.tap(self._tap)
         who = {"rank": self.rank, "instance": self.instance, "pid": os.getpid()}
         self.message("hello", **who, attributes=attributes, own=self.own)
         while self._backlog:
@@ -115,14 +117,22 @@ class Link:
             self.message("goodbye")
 
     def write(self, kind: int, payload: bytes, drop_word: int) -> None:
-        if self.tap:
-            self.tap(kind, payload)
+        if self._tap:
+            self._tap(kind, payload)
         if self.ring is not None:
             self.ring.write(kind, payload, drop_word)
         elif len(self._backlog) < _BACKLOG:
             self._backlog.append((kind, payload, drop_word))
         else:
             self._overflow[drop_word] = self._overflow.get(drop_word, 0) + 1
+
+    def _write_step(self, rows: list[float]) -> None:
+        self.write(wire.TIMES, pack(rows), wire.DROPPED_STEPS)
+
+    def tap(self, reader: Callable[[int, bytes], object] | None) -> None:
+        """Shows each frame to a reader within the process too."""
+        self._tap = reader
+        self.write_step = self._write_step if reader or not self.ring else self.ring.write_step
 
     @guarded
     def message(self, kind: str, **fields: Any) -> None:

@@ -14,16 +14,17 @@ A hook times a phase like this, and phases within a phase are not timed:
         timeline.abort(FORWARD)
         raise
     timeline.end(FORWARD)
+
+Between a framework's kernels the processor's caches are cold, and each bytecode costs several
+times what a microbenchmark shows. So PyTorch's four hooks of every step spell out `begin` and
+`end` for the plain case.
 """
 
 from __future__ import annotations
 
 import gc
 import os
-import struct
 import threading
-from collections.abc import Callable
-from functools import cache
 from threading import get_ident
 from time import monotonic
 from typing import Any, Protocol
@@ -32,6 +33,7 @@ from otel_ascend.catalog import core
 from otel_ascend.probe import startup, wire
 from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.link import link
+from otel_ascend.probe.rows import pack
 from otel_ascend.probe.wire import COMPLETE_AT, KEY, PHASE, PHASE_START, STEP, STEP_START
 
 DATA, FORWARD, BACKWARD, OPTIMIZER, GRAPH, CHECKPOINT, EVALUATION, STARTUP = (
@@ -59,11 +61,6 @@ class LateValues(Protocol):
 
     def exchange(self, key: float) -> list[float]:
         """Sends for the values of this step, and gives the rows of those that have arrived."""
-
-
-@cache
-def _packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{count}d").pack
 
 
 class Timeline:
@@ -103,7 +100,7 @@ class Timeline:
             return False
         self.phase_start = now = monotonic()
         if not self.steady:
-            self._advance(phase, now)
+            self.advance(phase, now)
         self.idle = False
         header = self.header
         header[PHASE] = phase
@@ -149,7 +146,29 @@ class Timeline:
 
     # Steps
 
-    def _advance(self, phase: float, now: float) -> None:
+    def advance(self, phase: float, now: float) -> None:
+        """Opens the step to which a phase belongs."""
+        if not self.complete_at or self.may_continue or self.span_start or self._sealed:
+            return self._advance_with_care(phase, now)
+        if self.listeners or self.late or self._gc_time:
+            return self._advance_with_care(phase, now)
+        # What follows is `close` and `_open`, less all that a plain step does not need.
+        key, rows, header = self.key, self.rows, self.header
+        if self.shift:
+            rows += (wire.NUMBER, key, key + self.shift, 0.0)
+        rows += (STEP, key, self.start, now)
+        try:
+            link.write_step(rows)
+        except Exception as error:
+            failed("recording a step", error)
+        self.rows = []
+        header[STEP_START] = self.start = now
+        header[COMPLETE_AT] = self.complete_at = 0.0
+        header[KEY] = self.key = key + 1.0
+        self.steady = True
+        return None
+
+    def _advance_with_care(self, phase: float, now: float) -> None:
         if self.complete_at:
             if self.may_continue and phase != DATA:
                 self._fork = (now, len(self.rows))
@@ -226,7 +245,7 @@ class Timeline:
                 rows += (wire.LATE, key, 0.0, 0.0)
                 self._lingering, self.unsure = key, True
             rows += (STEP, key, self.start, end)
-            link.write(wire.TIMES, _packer(len(rows))(*rows), wire.DROPPED_STEPS)
+            link.write_step(rows)
         except Exception as error:
             failed("recording a step", error)
         self.rows = []
@@ -262,7 +281,7 @@ class Timeline:
         self.split()
         self.may_continue = False
         if not self.steady:
-            self._advance(FORWARD, monotonic())
+            self.advance(FORWARD, monotonic())
         if self.unsure:
             self.confirm()
         if number is not None:
@@ -329,7 +348,7 @@ class Timeline:
         self._lingering = 0.0
 
     def _send(self, rows: list[float], drop_word: int) -> None:
-        link.write(wire.TIMES, struct.pack(f"{len(rows)}d", *rows), drop_word)
+        link.write(wire.TIMES, pack(rows), drop_word)
 
     # The process
 

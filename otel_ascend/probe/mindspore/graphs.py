@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Hashable
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from otel_ascend.probe import hooks, imports
@@ -27,6 +28,9 @@ class _Role(NamedTuple):
     optimizer: weakref.ref[Any] | None
 
 
+_LEARNS, _UNKNOWN = _Role(None), _Role(None)  # told apart by identity
+
+
 class _Compilation:
     def __init__(self) -> None:
         self.optimizer: Any = None
@@ -44,45 +48,61 @@ class _Compilation:
     def role(self) -> _Role | None:
         if self.optimizer is not None:
             return _Role(weakref.ref(self.optimizer))
-        return _Role(None) if self.gradients else None
+        return _LEARNS if self.gradients else None
 
 
 _roles: dict[Hashable, _Role | None] = {}
 _compilation: _Compilation | None = None  # of the outermost graph call, if that compiled
 
 
+def _enter(key: Hashable) -> _Role | None:
+    """A graph not known to train opens no step. One that turns out to is timed afterwards."""
+    global _compilation
+    role = _roles.get(key) or (_LEARNS if loop.in_model and timeline.held else None)
+    if role:
+        if not timeline.begin(GRAPH):
+            return None
+        _learning(role)
+        return role
+    if not timeline.pause():
+        return None
+    _compilation = None
+    return _UNKNOWN
+
+
+def _leave(role: _Role | None, key: Hashable, cell: Any, result: Any) -> None:
+    if role is _UNKNOWN:
+        timeline.resume()
+        if not (role := _remember(key, cell) if _compilation or key not in _roles else None):
+            return
+        start, users_span = timeline.phase_start, timeline.span_start
+        timeline.span_start = users_span or start
+        timeline.begin(GRAPH)
+        timeline.phase_start, timeline.span_start = start, 0.0
+        _learning(role)
+    if role:
+        if not loop.in_model and values.on_host():
+            values.note_returned(result)
+        timeline.end(GRAPH)
+        if role.optimizer:
+            loop.updated()
+
+
+def _fail(role: _Role | None) -> None:
+    if role is _UNKNOWN:
+        timeline.resume()
+    elif role:
+        timeline.abort(GRAPH)
+
+
 def _run(key: Hashable, cell: Any, call: Function, args: Any, kwargs: Any) -> Any:
-    role = _roles.get(key)
-    if not (role or (loop.in_model and timeline.held)):
-        return _run_unknown(key, cell, call, args, kwargs)
-    if not timeline.begin(GRAPH):
-        return call(*args, **kwargs)
-    optimizer = _learning(role)
+    role = _enter(key)
     try:
         result = call(*args, **kwargs)
     except BaseException:
-        timeline.abort(GRAPH)
+        _fail(role)
         raise
-    _learnt(optimizer, result)
-    return result
-
-
-def _run_unknown(key: Hashable, cell: Any, call: Function, args: Any, kwargs: Any) -> Any:
-    """A graph that does not train opens no step. One that turns out to is timed afterwards."""
-    global _compilation
-    if not timeline.pause():
-        return call(*args, **kwargs)
-    start, _compilation = timeline.phase_start, None
-    try:
-        result = call(*args, **kwargs)
-    finally:
-        timeline.resume()
-    if (_compilation or key not in _roles) and (role := _remember(key, cell)):
-        if not timeline.steady:
-            timeline.span_start = timeline.span_start or start
-        timeline.begin(GRAPH)
-        timeline.phase_start = start
-        _learnt(_learning(role), result)
+    _leave(role, key, cell, result)
     return result
 
 
@@ -100,23 +120,13 @@ def _remember(key: Hashable, cell: Any) -> _Role | None:
     return role
 
 
-def _learning(role: _Role | None) -> Any:
-    optimizer = role.optimizer() if role and role.optimizer else None
-    if optimizer is None:
+def _learning(role: _Role) -> None:
+    if role.optimizer is None:
         loop.learning()
     else:
-        loop.updating(id(optimizer))
+        loop.updating(id(optimizer := role.optimizer()))
         if not loop.in_model and values.on_host():
             values.note_settings(optimizer)
-    return optimizer
-
-
-def _learnt(optimizer: Any, result: Any) -> None:
-    if not loop.in_model and values.on_host():
-        values.note_returned(result)
-    timeline.end(GRAPH)
-    if optimizer is not None:
-        loop.updated()
 
 
 def _function_call(original: Function) -> Function:
@@ -136,6 +146,32 @@ def _cell_call(original: Function) -> Function:
         return _run(args[0]._create_time, args[0], original, args, kwargs)
 
     return compile_and_run
+
+
+def _hook_bytecode_capture(context: type) -> None:
+    """Our part comes before the capture is on and after it is off, so it captures none of it."""
+    entered: list[_Role | None] = []
+
+    def enter(original: Function) -> Function:
+        def __enter__(self: Any) -> Any:
+            if get_ident() == timeline.thread:
+                entered.append(_enter((self.fn, 0)) if timeline.idle else None)
+            return original(self)
+
+        return __enter__
+
+    def leave(original: Function) -> Function:
+        def __exit__(self: Any, kind: Any, *error: Any) -> Any:
+            result = original(self, kind, *error)
+            if entered and get_ident() == timeline.thread:
+                role = entered.pop()
+                _fail(role) if kind else _leave(role, (self.fn, 0), None, self.ret)
+            return result
+
+        return __exit__
+
+    hooks.wrap(context, "__enter__", enter)
+    hooks.wrap(context, "__exit__", leave)
 
 
 @guarded
@@ -158,6 +194,8 @@ def install(mindspore: Any) -> None:
     executor = getattr(api, "_JitExecutor", None) or api._MindsporeFunctionExecutor
     hooks.wrap(executor, "__call__", _function_call)
     hooks.wrap(mindspore.nn.Cell, "compile_and_run", _cell_call)
+    if hasattr(api, "PIJitCaptureContext"):
+        _hook_bytecode_capture(api.PIJitCaptureContext)
     for name in _PARSERS:
         imports.when_imported(
             name, lambda parser: hooks.wrap(parser, "get_object_key", _object_key)

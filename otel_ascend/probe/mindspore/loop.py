@@ -15,6 +15,7 @@ class Loop:
         self.lessons = 0  # backward passes and updates so far
         self.forward: Any = None  # the function or cell whose forward pass is being timed
         self._stepped: dict[int, float] = {}  # the key of each optimizer's last step
+        self._settled = 0.0
 
     def recover(self) -> bool:
         """A forward pass that raised has no end. True if that was the phase in progress."""
@@ -34,7 +35,10 @@ class Loop:
 
     def updating(self, optimizer: int) -> None:
         """Optimizers take turns within a step, which is over when one of them comes again."""
-        if self._stepped.get(optimizer) == timeline.key and not timeline.held:
+        last = self._stepped.get(optimizer)
+        if last is None:
+            self._settled = timeline.key + _SETTLING_STEPS
+        elif last == timeline.key and not timeline.held:
             timeline.split()
         self._stepped[optimizer] = timeline.key
         self.learning()
@@ -43,7 +47,7 @@ class Loop:
         if len(self._stepped) > 1:
             recent = timeline.key - _SETTLING_STEPS
             self._stepped = {one: key for one, key in self._stepped.items() if key >= recent}
-        timeline.complete(len(self._stepped) > 1 or timeline.key <= _SETTLING_STEPS)
+        timeline.complete(len(self._stepped) > 1 or timeline.key < self._settled)
 
 
 loop = Loop()

@@ -56,7 +56,7 @@ def hide(*modules: Any) -> None:
 def install() -> None:
     phases.compiling = compiling
     hide(api, *(m for name, m in list(sys.modules.items()) if name.startswith("otel_ascend.probe")))
-    skip(guard.guarded(bool).__code__, callees=True)
+    skip(guard.guarded(skip).__code__, callees=True)
     for wrapper in hooks.wrappers:
         transparent(wrapper)
     hooks.on_wrap.append(transparent)

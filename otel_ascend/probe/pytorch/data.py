@@ -12,7 +12,8 @@ from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.hooks import Function
 from otel_ascend.probe.pytorch import roles
 from otel_ascend.probe.pytorch.compiler import compiling, torch
-from otel_ascend.probe.timeline import BACKWARD, DATA, timeline
+from otel_ascend.probe.timeline import BACKWARD, DATA, MAX_ROWS, timeline
+from otel_ascend.probe.wire import PHASE, PHASE_START
 
 _SAMPLES = wire.VALUE_CODES["samples"]
 _loading = torch.utils.data
@@ -100,33 +101,46 @@ def _next_data(original: Function) -> Function:
             return original(self)
         whole, size, rest, batches = self._otel_plan
         taken = self._num_yielded
-        if taken == batches or not start_fetch():  # the end of an epoch is in its last step
-            return original(self)
+        if taken == batches or get_ident() != timeline.thread:
+            return original(self)  # the end of an epoch is in its last step
+        if timeline.unsure:
+            roles.note_fetch()
+        start = monotonic()
+        if not timeline.steady:
+            timeline.advance(DATA, start)
+        elif len(timeline.rows) > MAX_ROWS:
+            timeline.trim()
         if not taken:
-            _join_the_start()
+            start = _with_the_workers_start(start)
+        timeline.idle = False
+        header = timeline.header
+        header[PHASE] = DATA
+        header[PHASE_START] = start
         try:
             batch = original(self)
         except StopIteration:
             no_batch()
             raise
-        except BaseException:
-            timeline.abort(DATA)
-            raise
-        timeline.end(DATA)
+        finally:
+            timeline.idle = True
+        header[PHASE] = 0.0
+        key = timeline.key
         if taken < whole and type(batch) is list:
-            timeline.rows += (_SAMPLES, timeline.key, size, 0.0)
+            timeline.rows += (DATA, key, start, monotonic(), _SAMPLES, key, size, 0.0)
         else:
+            timeline.rows += (DATA, key, start, monotonic())
             count(batch, size if taken < whole else rest)
         return batch
 
     return _next_data
 
 
-def _join_the_start() -> None:
+def _with_the_workers_start(start: float) -> float:
     rows = timeline.rows
-    if rows and rows[-4] == DATA and timeline.phase_start - rows[-1] < 0.01:
-        timeline.phase_start = rows[-2]
+    if rows and rows[-4] == DATA and start - rows[-1] < 0.01:
+        start = rows[-2]
         del rows[-4:]
+    return start
 
 
 def install() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from threading import get_ident
 from time import monotonic
 from typing import Any
 
@@ -10,14 +11,36 @@ from otel_ascend.probe import hooks
 from otel_ascend.probe.pytorch import compiler, roles
 from otel_ascend.probe.pytorch.compiler import compiling, torch
 from otel_ascend.probe.timeline import FORWARD, MAX_ROWS, timeline
+from otel_ascend.probe.wire import PHASE, PHASE_START
 
 _grad_enabled = torch.is_grad_enabled
 _EXPECTED_NAMES = ("_compiled_call_impl", "_call_impl")
 
 
 def _outermost(module: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    plain = not timeline.unsure and _grad_enabled() and getattr(module, "training", True)
-    if not plain and roles.is_evaluation(module):
+    training = getattr(module, "training", True)
+    if timeline.unsure or get_ident() != timeline.thread or not (training and _grad_enabled()):
+        return _in_doubt(module, call, args, kwargs)
+    start = monotonic()
+    if not timeline.steady:
+        timeline.advance(FORWARD, start)
+    elif len(timeline.rows) > MAX_ROWS:
+        timeline.trim()
+    timeline.idle = False
+    header = timeline.header
+    header[PHASE] = FORWARD
+    header[PHASE_START] = start
+    try:
+        result = call(*args, **kwargs)
+    finally:
+        timeline.rows += (FORWARD, timeline.key, start, monotonic())
+        timeline.idle = True
+    header[PHASE] = 0.0
+    return result
+
+
+def _in_doubt(module: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if roles.is_evaluation(module):
         try:
             return call(*args, **kwargs)
         finally:
@@ -25,8 +48,7 @@ def _outermost(module: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, 
             timeline.resume()
     if not timeline.begin(FORWARD):
         return call(*args, **kwargs)
-    if not plain or len(timeline.rows) > MAX_ROWS:
-        roles.note_forward(module)
+    roles.note_forward(module)
     try:
         result = call(*args, **kwargs)
     except BaseException:
@@ -63,6 +85,7 @@ def install() -> None:
     original = module.__call__
     familiar = getattr(getattr(original, "__code__", None), "co_names", None) == _EXPECTED_NAMES
     compiler.transparent(_outermost)
+    compiler.transparent(_in_doubt)
     hooks.wrap(module, "__call__", _in_place_of if familiar else _around)
     if familiar and "torch._dynamo" in sys.modules:
         # Dynamo goes straight to `forward` where `__call__` is the one that it saw at its import.

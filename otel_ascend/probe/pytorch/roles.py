@@ -19,9 +19,9 @@ from otel_ascend.probe.timeline import (
     EVALUATION,
     FORWARD,
     OPTIMIZER,
-    STEP,
     timeline,
 )
+from otel_ascend.probe.wire import STEP
 
 optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
 _trained: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -52,7 +52,7 @@ def _learns(module: Any) -> bool:
     return torch.is_grad_enabled() and (module.training or module not in _seen_training)
 
 
-def _last_phase() -> list[float]:
+def last_phase() -> list[float]:
     rows = timeline.rows
     starts = (i for i in range(len(rows) - 4, -1, -4) if rows[i] < STEP)
     return next((rows[i : i + 4] for i in starts), [0.0, 0.0, 0.0, 0.0])
@@ -62,7 +62,7 @@ def _helpers_were_evaluating() -> None:
     global _helper
     _helper = 0
     timeline.split()
-    timeline.evaluating(timeline.start, _last_phase()[3])
+    timeline.evaluating(timeline.start, last_phase()[3])
 
 
 @guarded
@@ -76,7 +76,7 @@ def is_evaluation(module: Any) -> bool:
             _helpers_were_evaluating()
         return False
     if trained and not module.training:
-        evaluates = timeline.unsure or _last_phase()[0] != FORWARD
+        evaluates = timeline.unsure or last_phase()[0] != FORWARD
     else:  # such as the criterion
         evaluates = bool(timeline.evaluation) and not timeline.start and not _learns_alone(module)
     if not (evaluates and timeline.pause(EVALUATION)):

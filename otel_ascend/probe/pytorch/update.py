@@ -5,15 +5,19 @@ from __future__ import annotations
 import gc
 import weakref
 from threading import get_ident
+from time import monotonic
 from typing import Any
 
 from otel_ascend.probe import hooks, imports, phases
-from otel_ascend.probe.guard import guarded
+from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.hooks import Function
 from otel_ascend.probe.pytorch import compiler, roles, values
 from otel_ascend.probe.pytorch.compiler import compiling, torch
-from otel_ascend.probe.timeline import BACKWARD, OPTIMIZER, STEP, timeline
+from otel_ascend.probe.timeline import BACKWARD, OPTIMIZER, timeline
+from otel_ascend.probe.wire import COMPLETE_AT, PHASE, PHASE_START, VALUE_CODES
 
+_LOSS = VALUE_CODES["loss"]
+_Tensor = torch.Tensor
 _PATIENCE = 20  # steps for which an optimizer that has never stepped is waited for
 _SCALERS = (
     "torch.amp.grad_scaler",
@@ -28,6 +32,7 @@ class _Team:
     """Optimizers that take turns within one step. A step is over when one of them comes again."""
 
     def __init__(self) -> None:
+        self.stepping = False
         self.alone = 0  # the id of the only member, if there is just one
         self.members: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
         self._formed = 0.0  # each member's value is the key of its last step, or 0
@@ -46,12 +51,10 @@ class _Team:
         self.alone, self._formed = 0, timeline.key
 
     @guarded
-    def first_in_step(self, optimizer: Any) -> bool:
+    def take_turn(self, optimizer: Any) -> None:
         if self.members.get(optimizer) == timeline.key and not timeline.held:
             timeline.split()
-        first = timeline.key not in self.members.values()
         self.stepped(optimizer)
-        return first
 
     @guarded
     def stepped(self, optimizer: Any) -> None:
@@ -71,73 +74,92 @@ team = _Team()
 
 def _backward(original: Function) -> Function:
     def backward(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if compiling() or not timeline.idle or not (timeline.begin(BACKWARD) or _claim(BACKWARD)):
+        if compiling() or not timeline.idle:
             return original(tensors, grad_tensors, *args, **kwargs)
-        if timeline.unsure:
-            roles.note_learning()
+        start = monotonic()
+        if timeline.unsure or not timeline.steady:
+            _learning(BACKWARD, start)
+        timeline.idle = False
+        header = timeline.header
+        header[PHASE] = BACKWARD
+        header[PHASE_START] = start
         try:
             result = original(tensors, grad_tensors, *args, **kwargs)
-        except BaseException:
-            timeline.abort(BACKWARD)
-            raise
-        timeline.end(BACKWARD)
-        if grad_tensors is None and values.backward_sees_loss:
-            values.note_loss(tensors)
+        finally:
+            timeline.rows += (BACKWARD, timeline.key, start, monotonic())
+            timeline.idle = True
+        header[PHASE] = 0.0
+        if grad_tensors is None:  # so it is a real scalar
+            if values.true_loss is None and type(tensors) is _Tensor and tensors.is_cpu:
+                try:
+                    timeline.rows += (_LOSS, timeline.key, tensors.item(), 0.0)
+                except Exception as error:
+                    failed("reading the loss", error)
+            else:
+                values.note_loss(tensors)
         return result
 
     return backward
 
 
-def _claim(phase: float) -> bool:
+def _learning(phase: float, start: float) -> None:
     """The thread that learns is the training thread."""
     timeline.thread = get_ident()
-    return timeline.begin(phase)
+    if not timeline.steady:
+        timeline.advance(phase, start)
+    if timeline.unsure:
+        roles.note_learning()
 
 
 def _update(optimizer: Any, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not timeline.begin(OPTIMIZER):
-        _claim(OPTIMIZER)
-    if timeline.unsure:
-        roles.note_learning()
-    alone = team.alone == id(optimizer) and not timeline.held
-    if alone or team.first_in_step(optimizer):
-        values.note_rate(optimizer)
-    closure = (kwargs or len(args) > 1) and callable(kwargs.get("closure", args[-1]))
-    timeline.idle = bool(closure)  # a closure runs the forward and backward passes
+    _learning(OPTIMIZER, monotonic())
+    timeline.begin(OPTIMIZER)
+    alone = team.alone == id(optimizer)
+    if not alone:
+        team.take_turn(optimizer)
+    values.note_rate(optimizer)
+    closure = callable(kwargs.get("closure", args[-1] if len(args) > 1 else None))
+    timeline.idle = closure  # a closure runs the forward and backward passes
+    team.stepping = True
     try:
         result = call(*args, **kwargs)
     except BaseException:
         timeline.abort(OPTIMIZER)
         raise
+    finally:
+        team.stepping = False
     if closure:
-        _follow_the_closure()
+        timeline.phase_start = max(timeline.phase_start, roles.last_phase()[3])
     timeline.end(OPTIMIZER)
     timeline.complete(not alone and team.waits())
     return result
 
 
-def _follow_the_closure() -> None:
-    rows = timeline.rows
-    ends = (rows[i + 3] for i in range(len(rows) - 4, -1, -4) if rows[i] < STEP)
-    timeline.phase_start = max(timeline.phase_start, next(ends, 0.0))
-
-
-_stepping: list[Any] = []
-
-
 def optimizer_step(original: Function) -> Function:
-    def step(*args: Any, **kwargs: Any) -> Any:
-        if compiling() or not args:
-            return original(*args, **kwargs)
-        if not timeline.idle or _stepping:  # within a wrapper, a scaler or a subclass
-            if team.alone != id(args[0]):
-                team.stepped(args[0])
-            return original(*args, **kwargs)
-        _stepping.append(None)
+    def step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling():
+            return original(self, *args, **kwargs)
+        if not timeline.idle or team.stepping:  # within a wrapper, a scaler or a subclass
+            if team.alone != id(self):
+                team.stepped(self)
+            return original(self, *args, **kwargs)
+        plain = team.alone == id(self) and timeline.steady
+        if not plain or args or kwargs or timeline.unsure or timeline.held:
+            return _update(self, original, (self, *args), kwargs)
+        timeline.idle = False
+        header = timeline.header
+        header[PHASE] = OPTIMIZER
+        header[PHASE_START] = start = monotonic()
         try:
-            return _update(args[0], original, args, kwargs)
+            result = original(self)
         finally:
-            _stepping.pop()
+            timeline.idle = True
+        header[PHASE] = 0.0
+        header[COMPLETE_AT] = timeline.complete_at = end = monotonic()
+        timeline.steady = False
+        timeline.rows += (OPTIMIZER, timeline.key, start, end)
+        values.note_rate(self)
+        return result
 
     return step
 
@@ -187,8 +209,10 @@ def _hook_scalers(module: Any) -> None:
             hooks.wrap(kind, "scale", values.scale)
 
 
-def _hook_saving(*names: str) -> Any:
-    return lambda module: [hooks.wrap(module, name, phases.checkpoint) for name in names]
+def _hook_saving(module: Any) -> None:
+    for name in ("save", "async_save", "save_state_dict", "save_file"):
+        if module.__name__ != "safetensors.torch" or name == "save_file":
+            hooks.wrap(module, name, phases.checkpoint)
 
 
 def install() -> None:
@@ -198,10 +222,8 @@ def install() -> None:
     hooks.wrap(optimizer, "_patch_step_function", _patch_step_function)
     hooks.wrap(torch.nn.utils, "clip_grad_norm_", values.gradient_norm)
     hooks.wrap(torch, "save", phases.checkpoint)
-    imports.when_imported("safetensors.torch", _hook_saving("save_file"))
-    imports.when_imported(
-        "torch.distributed.checkpoint", _hook_saving("save", "async_save", "save_state_dict")
-    )
+    for name in ("safetensors.torch", "torch.distributed.checkpoint"):
+        imports.when_imported(name, _hook_saving)
     for name in _SCALERS:
         imports.when_imported(name, _hook_scalers)
     if any(hasattr(kind.step, "hooked") for kind in subclasses(optimizer)):  # we came late
@@ -211,4 +233,5 @@ def install() -> None:
 
 
 def subclasses(kind: type) -> list[Any]:
-    return [each for child in kind.__subclasses__() for each in (child, *subclasses(child))]
+    children: list[type] = kind.__subclasses__()
+    return [each for child in children for each in (child, *subclasses(child))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ from otel_ascend.probe.hooks import Function
 from otel_ascend.probe.pytorch.compiler import compiling, torch
 from otel_ascend.probe.timeline import OUTSIDE, timeline
 
-_LOSS, _RATE = wire.VALUE_CODES["loss"], wire.VALUE_CODES["learning_rate"]
+_RATE = wire.VALUE_CODES["learning_rate"]
 _MAX_READINGS = 4096
 _MAX_IN_FLIGHT = 64
 _Tensor = torch.Tensor
 
-backward_sees_loss = True
-_unscaled: Any = None  # the loss that a scaler was last given
+ELSEWHERE = object()
+true_loss: Any = None  # where a backward pass sees it scaled; ELSEWHERE if a trainer gives it
+_rated = 0.0
 _noted: dict[str, float] = {}  # the key of the step that last had each gauge
 
 
@@ -75,7 +75,7 @@ def note(name: str, value: Any, changes: bool = False) -> None:
         timeline.value(name, float(value))
     elif type(value) is not _Tensor or value.numel() != 1 or not timeline.start:
         return  # Reading a subclass, such as a sharded tensor, could start a collective.
-    elif value.device.type == "cpu":
+    elif value.is_cpu:
         timeline.value(name, float(value.item()))
     elif _can_copy(value.device):
         if not isinstance(timeline.late, _DeviceValues):
@@ -98,26 +98,26 @@ def note_once(name: str, value: Any, changes: bool = False) -> None:
         note(name, value, changes)
 
 
-def note_loss(loss: Any) -> None:
-    global _unscaled
-    if _unscaled is not None:
-        loss, _unscaled = _unscaled, None
-    if type(loss) is _Tensor and loss.is_cpu:
-        with contextlib.suppress(Exception):
-            timeline.rows += (_LOSS, timeline.key, loss.item(), 0.0)
-    else:
+def note_loss(seen: Any) -> None:
+    global true_loss
+    if true_loss is not ELSEWHERE:
+        loss, true_loss = seen if true_loss is None else true_loss, None
         note("loss", loss)
 
 
 def note_rate(optimizer: Any) -> None:
-    try:
-        rate = optimizer.param_groups[0]["lr"]
-    except (AttributeError, LookupError, TypeError):
-        return
-    if type(rate) is float:
-        timeline.rows += (_RATE, timeline.key, rate, 0.0)
-    else:
-        note("learning_rate", rate, changes=True)
+    """Of the first optimizer to step."""
+    global _rated
+    if _rated != timeline.key:
+        _rated = timeline.key
+        try:
+            rate = optimizer.param_groups[0]["lr"]
+        except Exception:  # not all optimizers have one
+            return
+        if type(rate) is float:
+            timeline.rows += (_RATE, _rated, rate, 0.0)
+        else:
+            note("learning_rate", rate, changes=True)
 
 
 def note_scale(scaler: Any) -> None:
@@ -126,9 +126,9 @@ def note_scale(scaler: Any) -> None:
 
 def scale(original: Function) -> Function:
     def hook(self: Any, outputs: Any) -> Any:
-        global _unscaled
-        if not compiling():
-            _unscaled = outputs.detach() if isinstance(outputs, _Tensor) else ()
+        global true_loss
+        if not compiling() and true_loss is not ELSEWHERE:
+            true_loss = outputs.detach() if isinstance(outputs, _Tensor) else ()
         return original(self, outputs)
 
     return hook

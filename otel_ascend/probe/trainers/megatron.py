@@ -29,14 +29,14 @@ def install_training(module: Any) -> None:
             if timeline.held:
                 return original(*args, **kwargs)
             _begin(module)
-            values.backward_sees_loss = False
+            values.true_loss = values.ELSEWHERE
             try:
                 result = original(*args, **kwargs)
             except BaseException:
                 timeline.abandon()
                 raise
             finally:
-                values.backward_sees_loss = True
+                values.true_loss = None
             _end(result)
             timeline.release()
             return result
