@@ -84,6 +84,9 @@ class Settings:
         None, _TEXT, "Where dumps go. Default: the dump config's path, else dumps in `out`."
     )
     dump_max_size: int = _setting(1 << 30, _SIZE, "Cap on one rank's dumps.")
+    hang_after: float | None = _setting(
+        None, _number(float, 0.1), "Seconds without progress that are a hang. Default: adapts."
+    )
     device_health: bool = _setting(True, _SWITCH, "Read the devices' health through DCMI.")
     device_health_interval: float = _setting(
         5.0, _number(float, 0.02, 3600), "Seconds between readings of device health."

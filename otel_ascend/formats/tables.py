@@ -5,7 +5,8 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,6 +101,8 @@ class Rows:
 
         if key not in self:
             return np.full(len(self), np.nan)
+        if self.cells[key].type == pa.float64():
+            return np.asarray(self.cells[key].to_numpy(zero_copy_only=False))
         return np.asarray(self._parse(key, parse, plain=not self._decimal_comma))
 
     def ids(self, key: str) -> Ints:
@@ -203,12 +206,12 @@ class Table:
         if kept:
             yield view[:kept]
 
-    def rows(self, keys: Collection[str]) -> Iterator[Rows]:
-        width = max(len(self.keys), len(self._sample[0]) if self._sample else 0)
-        if self._sample and len(self._sample[0]) < width and not self.keys[-1]:
-            width = len(self._sample[0])
-        places = {0: "0"} | {self.keys.index(key): key for key in keys if key in self.keys}
-        names = [places.get(place, str(place)) for place in range(width)]
+    def _width(self) -> int:
+        """A separator may trail on the header, on the rows, or on both."""
+        titled = max(place for place, key in enumerate(self.keys) if key) + 1
+        return max(titled, len(self._sample[0])) if len(self._sample) > 1 else len(self.keys)
+
+    def _cells(self, block: memoryview, types: Mapping[str, Any], names: list[str]) -> pa.Table:
         misfits: list[str] = []
 
         def set_aside(row: Any) -> str:
@@ -216,27 +219,43 @@ class Table:
                 misfits.append(row.text)
             return "skip"
 
-        options = (
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=_BLOCK_BYTES + 1, column_names=names
-            ),
+        cells = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block), column_names=names),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(places.values(), pa.binary()),
-                include_columns=list(places.values()),
+                column_types=types,
+                include_columns=list(types),
                 null_values=_NULLS,
                 strings_can_be_null=True,
             ),
         )
+        if misfits and block[-1] not in b"\r\n":
+            self.cut = True
+        elif misfits:
+            raise UserError(f"a row does not have {len(names)} cells: {misfits[0][:80]}")
+        return cells
+
+    def _rows(self, keys: Collection[str], numbers: Collection[str]) -> Iterator[Rows]:
+        places = {0: "0"} | {self.keys.index(k): k for k in (*keys, *numbers) if k in self.keys}
+        names = [places.get(place, str(place)) for place in range(self._width())]
+        as_bytes = dict.fromkeys(places.values(), pa.binary())
         decimal_comma = self._decimal_comma()
+        plain = {} if decimal_comma else dict.fromkeys({*names[1:]} & {*numbers}, pa.float64())
         for block in self._blocks():
-            table = pyarrow.csv.read_csv(pa.py_buffer(block), *options)
-            if misfits and block[-1] not in b"\r\n":
-                self.cut = bool(misfits.pop())
-            if misfits:
-                raise UserError(f"a row does not have {width} cells: {misfits[0][:80]}")
+            try:
+                table = self._cells(block, as_bytes | plain, names)
+            except pa.ArrowInvalid:  # numbers that need cleaning first
+                table = self._cells(block, as_bytes, names)
             for cells in table.to_batches():
-                total = pc.is_in(cells[0], _TOTALS)
-                yield Rows(
-                    cells.filter(pc.invert(total)) if total.true_count else cells, decimal_comma
-                )
+                rows, total = Rows(cells, decimal_comma), pc.is_in(cells[0], _TOTALS)
+                yield rows.where(pc.invert(total)) if total.true_count else rows
+
+    def rows(self, keys: Collection[str], numbers: Collection[str] = ()) -> Iterator[Rows]:
+        """Columns named as `numbers` parse faster. A second core reads one block ahead."""
+        blocks = self._rows(keys, numbers)
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, blocks, None)
+            while (rows := coming.result()) is not None:
+                coming = reader.submit(next, blocks, None)
+                yield rows

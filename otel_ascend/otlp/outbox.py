@@ -7,6 +7,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+
 from otel_ascend.errors import UserError, say
 from otel_ascend.otlp.delivery import Delivery, read_delivery, write_delivery
 from otel_ascend.otlp.segments import (
@@ -19,9 +22,8 @@ from otel_ascend.otlp.segments import (
 )
 
 # Serialised requests concatenate into one, which lets a slow backend catch up. The size stays
-# under the 1 MiB that nginx allows. Metrics stay apart, since one old point would make Prometheus
-# refuse all that it was joined with.
-_JOINED_BYTES = {"traces": 1 << 19, "logs": 1 << 19, "metrics": 0}
+# under the 1 MiB that nginx allows.
+_JOINED_BYTES = 1 << 19
 
 
 class Outbox:
@@ -53,14 +55,21 @@ class Outbox:
         return self.delivery.cursors.get(signal, Position())
 
     def requests(self, signal: Signal, stop: Position | None) -> Iterator[tuple[bytes, Position]]:
-        """What waits, each request with the position after it."""
+        """What waits, each request with the position after it.
+
+        Metrics are joined across ranks but not across time, since one old point makes Prometheus
+        refuse a whole request.
+        """
+        joined_sources: set[bytes] = set()
         frames: list[bytes] = []
         size, end = 0, self.cursor(signal)
         for frame, position in read_frames(self.folder, signal, end, stop):
-            is_full = size + len(frame) > _JOINED_BYTES[signal]
+            sources = _metric_sources(frame) if signal == "metrics" else set()
+            is_full = size + len(frame) > _JOINED_BYTES or sources & joined_sources
             if frames and (is_full or position.segment != end.segment):
                 yield b"".join(frames), end
-                frames, size = [], 0
+                frames, size, joined_sources = [], 0, set()
+            joined_sources |= sources
             frames.append(frame)
             self._read_to[signal, position.segment] = position.offset
             size, end = size + len(frame), position
@@ -115,3 +124,11 @@ class Outbox:
             if self._lock_file is not None:
                 os.close(self._lock_file)
                 self._lock_file = None
+
+
+def _metric_sources(frame: bytes) -> set[bytes]:
+    try:
+        groups = ExportMetricsServiceRequest.FromString(frame).resource_metrics
+    except DecodeError:
+        return set()
+    return {group.resource.SerializeToString() for group in groups}

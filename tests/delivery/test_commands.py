@@ -1,16 +1,18 @@
 """Delivery as users meet it: through `run`, `simulate`, `import` and `send`."""
 
+import contextlib
 import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from otel_ascend.otlp.segments import SIGNALS
 from tests.backend import Answer, Backend, wait_until
 from tests.delivery.jobs import PLAIN
-from tests.support import CLI, cli, environment, recorded, script
+from tests.support import CLI, attributes, cli, environment, recorded, script
 
 SMALL = ("simulate", "--ranks", 2, "--steps", 12, "--kernels", 20, "--trace", "all")
 NEVER = 3600  # longer than a test may take
@@ -23,6 +25,18 @@ def joined(signals):
 def run_line(folder, out=None):
     job = script(folder, PLAIN)
     return ["run", "--out", out or folder / "out", "--trace", "all", "--", sys.executable, job]
+
+
+@contextlib.contextmanager
+def running(folder, env, *arguments):
+    """A job under `run` that lasts until the block ends. Gives the file of its standard error."""
+    errors, line = folder / "errors", [CLI, *run_line(folder), *arguments]
+    with (
+        errors.open("w") as stderr,
+        subprocess.Popen(line, env=environment(**env), stdin=subprocess.PIPE, stderr=stderr) as job,
+    ):
+        yield errors
+    assert job.returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -47,12 +61,12 @@ def test_mutual_tls_headers_and_gzip_and_no_secret_anywhere(tmp_path, protocol, 
             "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
             "SOME_TOKEN": "canary",
         }
-        done = cli(*run_line(tmp_path), "--token=canary", env=env, input="")
+        with running(tmp_path, env, "--token=canary") as errors:
+            wait_until(lambda: backend.accepted)
     assert joined(backend.signals) == joined(recorded(tmp_path / "out"))
     assert len(backend.signals.named("training.step")) == 10
     assert {request.headers["authorization"] for request in backend.requests} == {"Bearer canary"}
-    assert "canary" not in done.stderr
-    assert "otel-ascend send" not in done.stderr
+    assert "otel-ascend send" not in errors.read_text()
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and b"canary" in p.read_bytes()]
 
 
@@ -75,21 +89,11 @@ def test_run_ends_without_its_backend_and_its_advice_delivers_the_rest(tmp_path,
 
 
 def test_what_waited_arrives_while_the_job_still_runs(tmp_path, protocol):
-    backend, errors = Backend(protocol), tmp_path / "errors"
-    with (
-        errors.open("w") as stderr,
-        subprocess.Popen(
-            [CLI, *run_line(tmp_path)],
-            env=environment(**backend.env),
-            stdin=subprocess.PIPE,
-            stderr=stderr,
-        ) as job,
-    ):
+    backend = Backend(protocol)
+    with contextlib.ExitStack() as stack, running(tmp_path, backend.env) as errors:
         wait_until(lambda: "cannot be reached" in errors.read_text())
-        with backend:
-            wait_until(lambda: len(backend.signals.named("training.step")) >= 4)
-            job.communicate()
-    assert job.returncode == 0
+        stack.enter_context(backend)
+        wait_until(lambda: len(backend.signals.named("training.step")) >= 4)
     assert joined(backend.signals) == joined(recorded(tmp_path / "out"))
     assert errors.read_text().count("cannot be reached") == 1
 
@@ -120,6 +124,16 @@ def test_a_disk_that_fills_does_not_stop_the_job(tmp_path):
     assert done.stdout == "trained\n"
     assert "File too large" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_metrics_are_joined_across_ranks_but_not_across_time(recording):
+    with Backend() as backend:
+        cli("send", recording, env=backend.env)
+    for request in backend.signals.frames["metrics"]:
+        groups = ExportMetricsServiceRequest.FromString(request).resource_metrics
+        ranks = [attributes(group.resource).get("training.rank") for group in groups]
+        assert (ranks.count(0), ranks.count(1)) == (1, 1)
+    assert len(backend.signals.frames["metrics"]) > 1
 
 
 def test_simulate_delivers_all_through_failures(tmp_path, protocol):

@@ -101,7 +101,7 @@ def read(file: File, profile: Profile) -> None:
     fields, before, untimed = _fields(table.keys), len(source), 0
     number_of = _numbering(source, all_tasks=file.kind == "task_time")
     with source.one_file():
-        for rows in table.rows([*fields.values(), *_IDS, *TENSORS, *RATIOS]):
+        for rows in table.rows([*fields.values(), *TENSORS], [fields["duration"], *_IDS, *RATIOS]):
             duration = rows.numbers(fields["duration"])
             usable = np.isfinite(duration) & (duration >= 0)
             timed = (rows if usable.all() else rows.where(usable)).having(fields["start"])
