@@ -14,6 +14,7 @@ from otel_ascend.bridge.reporter.steps import Collective, Step
 from otel_ascend.errors import UserError
 from otel_ascend.formats import tables
 from otel_ascend.formats.base import HEAD_BYTES, File
+from otel_ascend.formats.spool import Index
 from otel_ascend.records import Floats, Ints, Pairs
 
 TIMELINE, STEP_TABLE, FRAMEWORK, HWTS_TEXT = "timeline", "step table", "framework", "hwts text"
@@ -57,9 +58,10 @@ def timeline(file: File) -> Iterator[tuple[list[str], Ints, Rows]]:
         end = start + np.rint(np.nan_to_num(rows.numbers("durationms")).clip(0, 1e9) * 1e6).astype(
             int
         )
-        label, names = rows.texts("opname")
+        names: Index[bytes] = Index()
+        label = rows.numbered(["opname"], names.__getitem__)
         kernels = tasks.task_rows(np.zeros(len(rows)), rows.ids("streamid"), start, end)
-        yield [name for (name,) in names], label, kernels
+        yield [tables.texts(name)[0] for name in names], label, kernels
 
 
 def step_table(file: File) -> Iterator[Step]:
@@ -89,7 +91,10 @@ def step_table(file: File) -> Iterator[Step]:
 
 def framework(file: File) -> Iterator[tuple[Task, Node]]:
     keys = "fullopname", "blockdim", "taskid", "streamid", "optype", "opinfo"
-    entries = [cells for rows in _rows(file, *keys) for cells in rows.texts(*keys)[1]]
+    distinct: Index[bytes] = Index()
+    for rows in _rows(file, *keys):
+        rows.numbered(keys, distinct.__getitem__)
+    entries = list(map(tables.texts, distinct))
     # One unknown data type shows that the parser's numbering was not the framework's.
     typed = not any('"UNKNOWN"' in entry[-1] for entry in entries)
     for name, blocks, task, stream, kind, info in entries:

@@ -31,6 +31,19 @@ def _whole(value: Any) -> int | None:
     return int(value) if re.fullmatch(r"\d{1,18}|1\d{18}", str(value)) else None
 
 
+def _pipeline_stage(document: dict[str, Any]) -> dict[str, int] | None:
+    for group in (document.get("parallel_group_info") or {}).values():
+        if isinstance(group, dict) and group.get("group_name") == "pp":
+            return {"stage": int(group["group_rank"]), "stages": len(group["global_ranks"])}
+    given = document.get("distributed_args") or {}
+    keys = ("rank", "world_size", "pipeline_model_parallel_size")
+    rank, world, stages = (_whole(given.get(key)) for key in keys)
+    if rank is None or not world or not stages or rank >= world:
+        return None
+    # In Megatron's default order, a stage is a run of neighbouring ranks.
+    return {"stage": rank * stages // world, "stages": stages}
+
+
 def _read(path: Path, profile: Profile) -> None:
     document = json.loads(decode(path.read_bytes()))
     places = (
@@ -49,6 +62,7 @@ def _read(path: Path, profile: Profile) -> None:
         profile.ranks_by_device[device] = rank
     elif profile.rank is None:
         profile.rank = rank
+    profile.pipeline_stage = _pipeline_stage(document) or profile.pipeline_stage
     profile.host_name = document.get("hostname") or profile.host_name
     profile.end_ns = (
         _whole((document.get("end_info") or {}).get("collectionTimeEnd")) or profile.end_ns

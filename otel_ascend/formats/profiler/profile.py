@@ -176,6 +176,7 @@ class Profile:
     untimed: int = 0  # kernels
     rank: int | None = None
     device: int = ABSENT
+    pipeline_stage: dict[str, int] | None = None
     ranks_by_device: dict[int, int] = field(default_factory=dict)
     host_name: str | None = None
     process: str | None = None  # the same for all captures of one process

@@ -21,6 +21,7 @@ from otel_ascend.formats.times import YEAR_2000_NS
 from otel_ascend.records import (
     ABSENT,
     Dropped,
+    Fact,
     Kernels,
     Operator,
     Origin,
@@ -133,7 +134,9 @@ def _records(device: _Device, capture: Capture) -> Iterator[Record]:
         rank = capture.spare_rank((profile.process or capture.origin(None), device.number))
     attributes = dict(known({core.HOST_NAME: profile.host_name, imported.CLOCK: clock}))
     origin = capture.origin(rank, attributes, part=device.number)
-    for record in itertools.chain(device.memory(origin), device.work(origin, schedule)):
+    stage = profile.pipeline_stage
+    facts = [Fact(origin, "pipeline_stage", min(times), stage)] if stage else []
+    for record in itertools.chain(facts, device.memory(origin), device.work(origin, schedule)):
         yield moved(record, origin, offset) if offset else record
     if profile.untimed and device.first:
         yield Dropped(origin, "kernels", "no time in the file", profile.untimed)
