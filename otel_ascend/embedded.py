@@ -11,7 +11,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from otel_ascend.errors import UserError, say
-from otel_ascend.probe import imports, startup, wire
+from otel_ascend.probe import imports, seen, startup, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.timeline import timeline
@@ -19,8 +19,6 @@ from otel_ascend.probe.timeline import timeline
 if TYPE_CHECKING:
     from otel_ascend.agent.supervisor import Supervisor
     from otel_ascend.providers import OwnProviders
-
-_FRAMEWORKS = ("torch", "mindspore")
 
 
 class _Observation:
@@ -44,6 +42,7 @@ class _Observation:
                 self._displaced[name] = os.environ.get(name)
                 os.environ[name] = value
         atexit.register(self.stop_agent)
+        seen.watch()
 
     @guarded
     def stop_agent(self) -> None:
@@ -94,7 +93,7 @@ def start(tracer_provider: Any, meter_provider: Any, settings: dict[str, Any], n
     link.open_session = guarded(current.start_agent)
     if now:
         link.open_session()
-    for name in _FRAMEWORKS:
+    for name in seen.FRAMEWORKS:
         imports.when_imported(name, current.start_agent)
     if tracer_provider is not None or meter_provider is not None:
         from otel_ascend.providers import OwnProviders

@@ -40,7 +40,7 @@ class RowWriter(RingWriter):
         if self._lock.acquire(False):
             try:
                 end = self._head + size
-                if end <= self._clear_until and not self._deferred:
+                if end <= self._clear_until and not self._waiting:
                     pack_into(self._map, self._head - self._lap + HEADER_BYTES, word, *rows)
                     self.words[HEAD] = self._head = end
                     return

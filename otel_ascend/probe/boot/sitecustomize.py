@@ -25,8 +25,9 @@ class _OurPackage:
 def _start_probe():  # type: () -> None
     sys.meta_path.insert(0, _OurPackage)
     try:
-        from otel_ascend.probe import startup
+        from otel_ascend.probe import seen, startup
 
+        seen.watch()
         startup.start()
     except Exception as error:
         sys.stderr.write("otel-ascend: this process is not observed: " + repr(error) + "\n")
