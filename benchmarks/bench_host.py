@@ -14,7 +14,7 @@ from otel_ascend.catalog.host import STATE_FACT
 from otel_ascend.host.sampler import HostSampler
 from otel_ascend.probe import startup
 from otel_ascend.probe.link import link
-from otel_ascend.probe.pipeline import pipeline
+from otel_ascend.probe.pipeline.watcher import pipeline
 from otel_ascend.probe.wire import SESSION_VARIABLE
 from otel_ascend.records import Fact, Origin
 

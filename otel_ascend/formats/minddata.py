@@ -16,7 +16,7 @@ from otel_ascend.errors import UserError
 from otel_ascend.formats import minddata_files as files
 from otel_ascend.formats.base import Capture, File, Format
 from otel_ascend.formats.minddata_files import BATCH, DEPTH, DURATION, EXTRA, KIND, TIME, VALUE
-from otel_ascend.probe.pipeline_names import operator_names
+from otel_ascend.probe.pipeline.names import operator_names
 from otel_ascend.records import Fact, Floats, Origin, Record, Samples
 
 MEGABYTE = 1 << 20

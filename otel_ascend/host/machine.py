@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
 from otel_ascend.host.readings import Readings, by_mode
-from otel_ascend.probe.pipeline_stage import TICK
+from otel_ascend.probe.pipeline.stage import TICK
 from otel_ascend.records import Origin, Samples
 
 MODES = ("user", "nice", "system", "idle", "iowait", "interrupt", "steal")

@@ -8,7 +8,7 @@ from typing import Any
 from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
 from otel_ascend.host.readings import Readings, by_mode
-from otel_ascend.probe.pipeline_stage import PROCESS, clock_times, process_times
+from otel_ascend.probe.pipeline.stage import PROCESS, clock_times, process_times
 from otel_ascend.records import Origin, Samples
 
 PAGE = os.sysconf("SC_PAGE_SIZE")

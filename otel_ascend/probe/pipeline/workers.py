@@ -15,9 +15,9 @@ from typing import Any
 
 from otel_ascend.probe import hooks
 from otel_ascend.probe.guard import guarded
-from otel_ascend.probe.pipeline import pipeline
-from otel_ascend.probe.pipeline_stacks import Watched
-from otel_ascend.probe.pipeline_stage import Stage, process_times
+from otel_ascend.probe.pipeline.stacks import Watched
+from otel_ascend.probe.pipeline.stage import Stage, process_times
+from otel_ascend.probe.pipeline.watcher import pipeline
 
 _WORKER_FUNCTIONS = {"_worker_loop", "_generator_worker_loop", "WorkerTarget"}
 _local = threading.local()
@@ -34,7 +34,7 @@ def starting(stage: Stage | None) -> Iterator[None]:
         _local.stage = outer
 
 
-def install() -> None:
+def watch_processes() -> None:
     from multiprocessing.process import BaseProcess
 
     _wrap_once(BaseProcess, "start", _start)

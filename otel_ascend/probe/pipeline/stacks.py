@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import otel_ascend
+
 BURST_SECONDS = 0.3
 _PLACES = 6
 _CALLERS = 3
@@ -23,7 +25,7 @@ _CALLERS = 3
 _SWITCH_SECONDS = 0.0002
 _jitter = random.Random()  # The job's own generator must not advance.
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(otel_ascend.__file__) + os.sep
 _STANDARD = (os.path.dirname(os.__file__) + os.sep, "<frozen ", _OURS)
 _LOOPS = ("/torch/utils/data/dataloader.py", "/data/_utils/worker.py", "/mindspore/dataset/engine/")
 _FRAMEWORKS = ("/torch/", "/mindspore/")

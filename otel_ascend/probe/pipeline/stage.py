@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import clock_gettime
 from typing import Any
 
-from otel_ascend.probe.pipeline_stacks import Target
+from otel_ascend.probe.pipeline.stacks import Target
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 _WORKERS_ASKED = 4  # A stage's workers all run the same code.

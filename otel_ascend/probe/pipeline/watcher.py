@@ -19,8 +19,8 @@ from otel_ascend.catalog.host import EPOCH_FACT, PROFILE_FACT, STATE_FACT
 from otel_ascend.probe import startup, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
-from otel_ascend.probe.pipeline_stacks import Burst, Target, pause
-from otel_ascend.probe.pipeline_stage import THREAD, Stage, clock_times, pipe, readable
+from otel_ascend.probe.pipeline.stacks import Burst, Target, pause
+from otel_ascend.probe.pipeline.stage import THREAD, Stage, clock_times, pipe, readable
 from otel_ascend.probe.timeline import DATA, timeline
 
 MAX_STAGES = 12  # Each is five series.
