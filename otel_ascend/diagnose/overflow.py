@@ -20,9 +20,7 @@ from otel_ascend.records import Ended, Event, Fact, Finding, Origin
 STEPS_TO_CLEAR = 20
 _LOOK_REACH = 100  # steps after an overflow in which a look still speaks of it
 _FIND_IT = "Rerun with --dump overflow to name the module and keep its inputs."
-_MEND_IT = (
-    "Look at its inputs; compute it in float32, or clamp what it divides by or exponentiates."
-)
+_MEND_IT = "Look at its inputs; compute it in float32, or clamp its divisors and exponents."
 _ROLL_BACK = "The job no longer learns: stop it and resume from a checkpoint before step {}."
 
 
