@@ -14,11 +14,14 @@ _LEAST_DELAY_NS = 5_000_000  # less than this is the scheduler's noise
 
 class Sampler:
     def __init__(self, trace: str, every: int) -> None:
-        self.enabled = trace != "none"
-        self._trace, self._every = trace, every
+        self.follow(trace, every)
         self._recent: list[int] = []
         self._kept: set[int] = set()
         self._stepless = 0
+
+    def follow(self, trace: str, every: int) -> None:
+        self.enabled = trace != "none"
+        self._trace, self._every = trace, every
 
     def keep(self, key: int) -> None:
         self._kept.add(key)

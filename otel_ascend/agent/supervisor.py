@@ -11,13 +11,13 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from otel_ascend.agent import launch, session
 from otel_ascend.errors import say
 from otel_ascend.probe import wire
-from otel_ascend.settings import Settings
+from otel_ascend.settings import Settings, values_of
 
 UNDELIVERED = 3  # the agent's exit status when it did its work but the backend did not get it all
 _PACKAGE = Path(__file__).parent.parent
@@ -46,7 +46,7 @@ class Supervisor:
         self._stopping = threading.Event()
         try:
             self._hold = session.hold(self.session)
-            (self.session / wire.SETTINGS_FILE).write_text(json.dumps(asdict(self.settings)))
+            (self.session / wire.SETTINGS_FILE).write_text(json.dumps(values_of(self.settings)))
             session.write_orders(self.session, self.settings, self._launch)
             self._agent = self._spawn()
         except OSError:
