@@ -7,7 +7,6 @@ the header's PLAN word. So a job with no change ahead pays for one comparison a 
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -60,4 +59,3 @@ def _run_profiler(settings: dict[str, Any]) -> None:
 
 
 plan = Plan()
-os.register_at_fork(after_in_child=plan.reset)
