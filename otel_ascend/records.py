@@ -203,6 +203,8 @@ class Pulse(NamedTuple):
     step_start_ns: int  # 0 outside a step
     phase: str | None
     phase_start_ns: int
+    collectives: int = 0  # those that it has begun to wait for
+    waiting_since_ns: int = 0  # 0 outside a collective
 
 
 class Ended(NamedTuple):

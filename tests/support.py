@@ -178,6 +178,12 @@ class Signals:
     def report(self):
         return json.loads(cli("report", self.folder, "--json").stdout)
 
+    @cached_property
+    def findings(self):
+        """All but those that a busy machine can rightly cause in any real job."""
+        by_load = ("cpu_contention", "slowdown", "straggler", "communication_bound", "launch_bound")
+        return [found for found in self.report["findings"] if found["kind"] not in by_load]
+
 
 def recorded(folder):
     nodes = [manifest.parent for manifest in sorted(Path(folder).rglob("manifest.json"))]

@@ -12,6 +12,7 @@ from otel_ascend.agent.cases import Cases, event_of
 from otel_ascend.agent.launch import Launch
 from otel_ascend.agent.track import Track
 from otel_ascend.catalog import core
+from otel_ascend.catalog.training import COLLECTIVE_COUNT
 from otel_ascend.diagnose.rules import all_rules
 from otel_ascend.errors import say
 from otel_ascend.otlp.documents import write_document
@@ -73,7 +74,7 @@ class Pipeline:
         self._series: dict[tuple[int, str, Pairs], int] = {}
         self._sample_rows: list[tuple[int, int, float]] = []
         self._losses: Counter[tuple[str, str]] = Counter()
-        self._rules = all_rules()
+        self._rules = all_rules(settings)
         self._cases = Cases(self.summary.cases)
         self._has_manifest = False
 
@@ -102,10 +103,13 @@ class Pipeline:
                 entry.track.totals.peak_flops = record.data["value"]
             case Pulse():
                 self._advance(entry, record.time_ns, record.time_ns)
+                entry.track.meter.set(core.RUNNING, 1)
+                if record.collectives:
+                    entry.track.meter.set(COLLECTIVE_COUNT, record.collectives)
             case Ended():
                 entry.track.end()
                 entry.now_ns = max(entry.now_ns, record.time_ns)
-                self._export(entry)
+                self._end_series(entry)
         if not isinstance(record, (Kernels, Ranges, Steps, Dropped)):
             for rule in self._rules:
                 rule.observe(record)
@@ -131,13 +135,18 @@ class Pipeline:
             if entry.now_ns and abs(entry.now_ns - entry.exported_ns) >= self._export_ns:
                 self._export(entry)
 
+    def note_lag(self, seconds: float) -> None:
+        node, now_ns = self._entry(self.node), time.time_ns()
+        node.track.meter.set(core.LAG, seconds)
+        self._advance(node, now_ns, now_ns)
+
     def close(self) -> None:
         for entry in self._entries.values():
             entry.track.end()
         self.settle()
         for entry in self._entries.values():
-            if entry.changed:
-                self._export(entry)
+            if entry.changed or not (self._imported or entry.track.meter.ended):
+                self._end_series(entry)
         self.summary.finished = True
         self.write_summary()
 
@@ -212,6 +221,14 @@ class Pipeline:
         track.totals.publish(track.meter, step_metrics="metrics" not in track.origin.own)
         track.envelope.write("metrics", track.meter.export(entry.start_ns, now_ns))
         entry.exported_ns, entry.changed = now_ns, False
+
+    def _end_series(self, entry: _Entry) -> None:
+        ends = not self._imported  # a capture's last values are what its reader looks for
+        if ends and entry.track.origin.rank is not None:
+            entry.track.meter.set(core.RUNNING, 0)
+        self._export(entry)
+        if ends:
+            entry.track.envelope.write("metrics", entry.track.meter.end())
 
     def _review(self) -> None:
         now_ns = max((entry.now_ns for entry in self._entries.values()), default=0)

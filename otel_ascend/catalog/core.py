@@ -62,6 +62,7 @@ FINDING = EventName("training.finding", "A finding was raised or has cleared.")
 
 STEP_DURATION = Metric("training.step.duration", "histogram", "s", "Time of each completed step.")
 CURRENT_STEP = Metric("training.step.current", "gauge", "{step}", "The last completed step.")
+RUNNING = Metric("training.running", "gauge", "{rank}", "1 while a rank lives, and 0 at its end.")
 PHASE_TIME = Metric("training.phase.time", "counter", "s", "Host time by phase.", (PHASE,))
 GOODPUT = Metric("training.goodput", "gauge", "1", "Share of a rank's wall time spent training.")
 KERNEL_TIME = Metric(
@@ -76,6 +77,7 @@ DEVICE_TIME = Metric(
 FINDINGS = Metric(
     "training.finding.active", "gauge", "{finding}", "Open findings.", (FINDING_KIND,)
 )
+LAG = Metric("training.monitor.lag", "gauge", "s", "Age of the oldest data not yet delivered.")
 DROPPED = Metric(
     "training.monitor.dropped",
     "counter",

@@ -15,6 +15,12 @@ LOSS_SCALE = Metric("training.loss.scale", "gauge", "", "The factor of a gradien
 SAMPLES = Metric("training.samples", "counter", "{sample}", "Samples that the rank trained on.")
 TOKENS = Metric("training.tokens", "counter", "{token}", "Their input ids, padding included.")
 GC_TIME = Metric("training.gc.time", "counter", "s", "Pauses for Python's garbage collector.")
+COLLECTIVE_WAIT = Metric(
+    "training.collective.wait.time", "counter", "s", "The host's wait in collectives, within steps."
+)
+COLLECTIVE_COUNT = Metric(
+    "training.collective.count", "counter", "{collective}", "Collectives that the host waited for."
+)
 
 # Each is a column of the step table. A gauge shows the latest step's value, a counter their sum.
 STEP_VALUES: dict[str, Metric] = {
@@ -25,11 +31,15 @@ STEP_VALUES: dict[str, Metric] = {
     "samples": SAMPLES,
     "tokens": TOKENS,
     "gc_time": GC_TIME,
+    "collective_wait": COLLECTIVE_WAIT,
 }
 
-SAMPLE_RATE = Metric("training.samples.rate", "gauge", "{sample}/s", "Over the latest step.")
-TOKEN_RATE = Metric("training.tokens.rate", "gauge", "{token}/s", "Over the latest step.")
+SAMPLE_RATE = Metric("training.samples.rate", "gauge", "{sample}/s", "Since the last export.")
+TOKEN_RATE = Metric("training.tokens.rate", "gauge", "{token}/s", "Since the last export.")
 MFU = Metric("training.mfu", "gauge", "1", "`flops_per_step` as a share of the device's peak.")
 
 # A step's value divided by its duration.
 STEP_RATES: dict[str, Metric] = {"samples": SAMPLE_RATE, "tokens": TOKEN_RATE}
+
+# A fact: the rank is a stage of a model pipeline. Its "stage" is None where not known.
+STAGE_FACT = "pipeline_stage"

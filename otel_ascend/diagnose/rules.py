@@ -2,7 +2,8 @@
 
 from otel_ascend.diagnose.input_bound import InputBound
 from otel_ascend.diagnose.rule import Rule
+from otel_ascend.settings import Settings
 
 
-def all_rules() -> list[Rule]:
+def all_rules(settings: Settings) -> list[Rule]:
     return [InputBound()]

@@ -24,8 +24,8 @@ INTEGRATIONS = (
     ("opentelemetry.sdk.trace", "otel.install"),
     ("otel_ascend.probe.timeline", "ascend.tracing.install"),
     ("torch_npu", "ascend.allocator.install"),
-    ("torch", "pipeline_torch.install"),
-    ("mindspore", "pipeline_mindspore.install"),
+    ("torch", "pipeline.pytorch.install"),
+    ("mindspore", "pipeline.mindspore.install"),
 )
 
 began = time.monotonic()

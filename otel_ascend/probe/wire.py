@@ -32,6 +32,8 @@ DROP_WORDS = {
 
 # Float words of the header: where the rank is. They outlive it, so if it dies the agent closes
 # the open step, as completed if COMPLETE_AT is set and else as failed.
+WAITING_SINCE = 22  # in a collective; else 0
+COLLECTIVES = 23  # those that it has begun to wait for
 KEY = 24  # of the open step; keys count from 1
 NUMBER_SHIFT = 25  # its number, less its key
 STEP_START = 26  # 0 when no step is open

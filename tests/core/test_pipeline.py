@@ -63,6 +63,7 @@ def test_a_step_becomes_a_trace_and_metrics(tmp_path):
         ("ascend.kernel.time", "hcom_allReduce_"): 0.007,
         ("ascend.kernel.count", "hcom_allReduce_"): 1,
         ("ascend.collective.time",): 0.007,
+        ("training.running",): 0,
     }
     (exemplar,) = signals.points[0].raw.exemplars
     assert (exemplar.trace_id, exemplar.span_id) == (root.trace, root.id)

@@ -7,7 +7,7 @@ from typing import Any
 
 def install(torch: Any) -> None:
     from otel_ascend.probe.guard import guarded
-    from otel_ascend.probe.pytorch import compiler, data, distributed, forward, update
+    from otel_ascend.probe.pytorch import collectives, compiler, data, distributed, forward, update
 
-    for part in (compiler, forward, update, data, distributed):
+    for part in (compiler, forward, update, data, distributed, collectives):
         guarded(part.install)()
