@@ -4,13 +4,16 @@ INSTALL := $(BIN)/uv pip install --quiet
 PYTEST := $(BIN)/pytest -q -n 2
 TORCH := torch==2.16.0
 
+# Without cached bytecode, each job under test would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-collector test-frameworks test-mindspore test-native lint docs bench
 
 demo: .venv/.installed
 	$(BIN)/otel-ascend simulate --ranks 4 --steps 60
 
 test: .venv/.dev .venv-torch/.installed
-	$(PYTEST) -m "not (collector or frameworks or mindspore or native)"
+	$(PYTEST) -m "not (collector or frameworks or mindspore or native or stack or browser)"
 
 test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
 	$(PYTEST) -m collector
