@@ -99,7 +99,7 @@ class Pipeline:
                 self._losses[record.what, record.reason] += record.amount
                 labels = ((core.DROPPED_WHAT, record.what), (core.DROPPED_WHY, record.reason))
                 entry.track.meter.add(core.DROPPED, record.amount, labels)
-            case Fact(name="peak_flops") if not self._settings.peak_flops:
+            case Fact(name="peak_flops"):
                 entry.track.totals.peak_flops = record.data["value"]
             case Pulse():
                 self._advance(entry, record.time_ns, record.time_ns)
@@ -134,6 +134,18 @@ class Pipeline:
             # The distance either way, since a clock can be set back.
             if entry.now_ns and abs(entry.now_ns - entry.exported_ns) >= self._export_ns:
                 self._export(entry)
+
+    def track(self, origin: Origin) -> Track:
+        return self._entry(origin).track
+
+    def follow(self, settings: Settings) -> None:
+        """For what changes at once. What changes at a step is in each tracer's plan."""
+        self._settings = settings
+        for entry in self._entries.values():
+            entry.track.totals.settings = settings
+            entry.exported_ns = 0
+        for rule in self._rules:
+            rule.follow(settings)
 
     def note_lag(self, seconds: float) -> None:
         node, now_ns = self._entry(self.node), time.time_ns()
@@ -189,8 +201,10 @@ class Pipeline:
         if len(rows):
             rows["origin"] = entry.index
             self.recording.write_rows("steps", rows)
-            for rule in self._rules:
-                rule.steps(steps.origin, rows)
+            # Steps under a profiler that the user asked for are slow on purpose.
+            calm = rows[entry.track.tracer.undisturbed(steps.key)]
+            for rule in self._rules if len(calm) else ():
+                rule.steps(steps.origin, calm)
 
     def _add_samples(self, entry: _Entry, samples: Samples) -> None:
         key = (entry.index, samples.metric.name, samples.attributes)
@@ -219,7 +233,8 @@ class Pipeline:
         now_ns = entry.now_ns or summary.last_ns or time.time_ns()
         entry.start_ns = entry.start_ns or summary.first_ns or now_ns
         track.totals.publish(track.meter, step_metrics="metrics" not in track.origin.own)
-        track.envelope.write("metrics", track.meter.export(entry.start_ns, now_ns))
+        if self._settings.metrics:
+            track.envelope.write("metrics", track.meter.export(entry.start_ns, now_ns))
         entry.exported_ns, entry.changed = now_ns, False
 
     def _end_series(self, entry: _Entry) -> None:
@@ -227,7 +242,7 @@ class Pipeline:
         if ends and entry.track.origin.rank is not None:
             entry.track.meter.set(core.RUNNING, 0)
         self._export(entry)
-        if ends:
+        if ends and self._settings.metrics:
             entry.track.envelope.write("metrics", entry.track.meter.end())
 
     def _review(self) -> None:

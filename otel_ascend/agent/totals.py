@@ -26,7 +26,8 @@ def _add(totals: dict[str, int], name: str, amount: float) -> None:
 class Totals:
     def __init__(self, summary: OriginTotals, settings: Settings) -> None:
         self.summary = summary
-        self._step_flops, self.peak_flops = settings.flops_per_step, settings.peak_flops
+        self.settings = settings
+        self.peak_flops: float | None = None  # by the device's model
         self._published = (0, 0, dict[str, float]())  # steps, their time and values
         self._collective_bytes = 0
 
@@ -111,8 +112,9 @@ class Totals:
         for name, metric in STEP_RATES.items():
             if name in summary.values:
                 meter.set(metric, (summary.values[name] - values.get(name, 0)) / seconds)
-        if self._step_flops and self.peak_flops:
-            meter.set(MFU, self._step_flops * (summary.steps - steps) / seconds / self.peak_flops)
+        flops, peak = self.settings.flops_per_step, self.settings.peak_flops or self.peak_flops
+        if flops and peak:
+            meter.set(MFU, flops * (summary.steps - steps) / seconds / peak)
 
     def _publish_kernels(self, meter: Meter) -> None:
         series: dict[str, OperatorTotal] = {}

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from otel_ascend import ids
 from otel_ascend.agent.device_time import DeviceTime, Intervals, intervals_of
 from otel_ascend.agent.held import Held, by_row, select
-from otel_ascend.agent.sampling import REASONS, UNTRACED, Sampler
+from otel_ascend.agent.overflows import Overflows
+from otel_ascend.agent.sampling import REASONS, UNTRACED
 from otel_ascend.agent.totals import STEP_PHASE_NAMES, Totals
-from otel_ascend.agent.traces import encode_traces
-from otel_ascend.catalog import SpanName, core
+from otel_ascend.agent.tracer import FIRST_STEPLESS_KEY, Tracer
+from otel_ascend.catalog import SpanName, core, numerics
 from otel_ascend.catalog.index import declared
 from otel_ascend.catalog.training import STEP_VALUES
 from otel_ascend.otlp.envelope import Envelope
@@ -38,7 +39,6 @@ from otel_ascend.settings import Settings
 
 _STEP_LABELS = [Label(core.STEP, ((core.TRACE_REASON, reason),)) for reason in REASONS]
 _DEVICE_ATTRIBUTES = (core.STEP_COMPUTING, core.STEP_COMMUNICATION, core.STEP_IDLE)
-_FIRST_STEPLESS_KEY = 1 << 62
 
 
 @functools.cache
@@ -55,15 +55,14 @@ class Track:
         self.totals = Totals(summary, settings)
         self.meter = Meter()
         self.envelope = envelope
-        self._sampler = Sampler(
-            "none" if "traces" in origin.own else settings.trace, settings.trace_every
-        )
+        self.tracer = Tracer(origin, envelope, settings)
+        self._overflows = Overflows()
         self._seed = ids.seed_of(origin.instance)
         self._ranges, self._kernels = Held(Ranges, origin), Held(Kernels, origin)
         self._closed_key = NO_STEP
         self._device_time, self._stepless_device_time = DeviceTime(), DeviceTime()
         self._stepless_device_ns = np.zeros((len(DEVICE_STATES), 1))
-        self._stepless_key = _FIRST_STEPLESS_KEY
+        self._stepless_key = FIRST_STEPLESS_KEY
 
     def add_ranges(self, ranges: Ranges) -> None:
         self._write_stepless(self._hold(self._ranges, ranges), self._kernels.empty)
@@ -82,14 +81,15 @@ class Track:
         return select(batch, ~waits)
 
     def add_event(self, event: Event) -> None:
+        self._overflows.note(event)
         root = None
-        if event.step > self._closed_key and self._sampler.enabled:
-            self._sampler.keep(event.step)
+        if event.step > self._closed_key and self.tracer.keep(event.step):
             root = ids.trace_ids(self._seed, event.step)
         self.envelope.write("logs", [(encode_event(event, root), 1)])
 
     def close_steps(self, steps: Steps) -> NDArray[Any]:
         """Gives the completed steps' rows for the step table."""
+        steps = self._note_overflows(steps)
         self._closed_key = int(steps.key[-1])
         ranges, stray_ranges = by_row(self._ranges.release(self._closed_key), steps.key)
         kernels, stray_kernels = by_row(self._kernels.release(self._closed_key), steps.key)
@@ -114,6 +114,16 @@ class Track:
         if not self.totals.summary.device_ns and self._stepless_device_ns.any():
             self.totals.add_device(self._stepless_device_ns)
 
+    def _note_overflows(self, steps: Steps) -> Steps:
+        seen = self._overflows.watch(steps)
+        for event in seen.events:
+            self.add_event(event)
+        for key in seen.keep:
+            self.tracer.keep(key)
+        if seen.overflows:
+            self.meter.add(numerics.OVERFLOWS, seen.overflows)
+        return seen.steps
+
     def _split_device_time(self, steps: Steps, kernels: Kernels) -> NDArray[Any]:
         if f"{DEVICE_STATES[0]}_ns" in steps.values:
             return np.array([steps.values[f"{state}_ns"] for state in DEVICE_STATES])
@@ -132,7 +142,7 @@ class Track:
     def _write_traces(
         self, steps: Steps, ranges: Ranges, kernels: Kernels, device_ns: NDArray[Any]
     ) -> None:
-        reasons = self._sampler.choose(steps)
+        reasons = self.tracer.choose(steps)
         traced = reasons != UNTRACED
         if not traced.any():
             return
@@ -149,9 +159,7 @@ class Track:
         if not traced.all():
             roots = roots.take(traced)
             ranges, kernels = _of_rows(ranges, traced), _of_rows(kernels, traced)
-        self.envelope.write(
-            "traces", encode_traces(self._seed, roots, ranges, kernels, steps.failure)
-        )
+        self.tracer.write(roots, ranges, kernels, steps.failure)
         if not steps.failure:
             durations = roots.end_ns - roots.start_ns
             slowest = durations.argmax()
@@ -163,7 +171,7 @@ class Track:
             names = _own_span_names()
             alone = np.array([label.name in names for label in ranges.labels])[ranges.label]
             self._count_phases_outside_steps(ranges)
-            if alone.any() and self._sampler.enabled:
+            if alone.any() and self.tracer.enabled:
                 self._write_roots(ranges.take(alone), self._ranges.empty, self._kernels.empty)
             ranges = ranges.take(~alone)
         if len(kernels):
@@ -175,7 +183,7 @@ class Track:
         start = np.array([min(batch.start_ns.min() for batch in batches)])
         end = np.array([max(batch.end_ns.max() for batch in batches)])
         self.totals.extend(int(start[0]), int(end[0]))
-        if self._sampler.takes_stepless():
+        if self.tracer.takes_stepless():
             first = np.zeros(1, np.int64)
             self._write_roots(
                 Ranges(self.origin, [Label(core.ACTIVITY)], first, first, start, end),
@@ -192,9 +200,7 @@ class Track:
     def _write_roots(self, roots: Ranges, ranges: Ranges, kernels: Kernels) -> None:
         keys = np.arange(len(roots)) + self._stepless_key
         self._stepless_key += len(roots)
-        self.envelope.write(
-            "traces", encode_traces(self._seed, replace(roots, step=keys), ranges, kernels)
-        )
+        self.tracer.write(replace(roots, step=keys), ranges, kernels)
 
 
 def _of_rows(batch: B, chosen: NDArray[np.bool_]) -> B:

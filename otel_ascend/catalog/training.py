@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from otel_ascend.catalog import Attribute, Metric
+from otel_ascend.catalog.numerics import SKIPS
 
 WORLD_SIZE = Attribute("training.world.size", "Resource. The number of ranks in the job.")
 LOCAL_RANK = Attribute("training.local.rank", "Resource. The rank within its node.")
@@ -32,6 +33,7 @@ STEP_VALUES: dict[str, Metric] = {
     "tokens": TOKENS,
     "gc_time": GC_TIME,
     "collective_wait": COLLECTIVE_WAIT,
+    "skipped": SKIPS,
 }
 
 SAMPLE_RATE = Metric("training.samples.rate", "gauge", "{sample}/s", "Since the last export.")

@@ -35,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     mask = job.hold_signals()
     environment, notices = dict(os.environ), list[str]()
     if supervisor := _supervise(settings, command):
-        variables, notices = prepare(settings.device_trace, os.environ)
+        variables, notices = prepare(supervisor.settings.device_trace, os.environ)
         environment |= supervisor.job_environment() | variables
     try:
         running = job.start(command, environment, mask)

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from otel_ascend.records import Ended, Event, Fact, Finding, Origin, Pulse, Samples
+from otel_ascend.settings import Settings
 
 Evidence = Samples | Event | Fact | Pulse | Ended
 
@@ -16,6 +17,9 @@ class Rule:
 
     def observe(self, record: Evidence) -> None:
         """Takes every other record that says something of the job."""
+
+    def follow(self, settings: Settings) -> None:
+        """Takes the settings when they change while the job runs."""
 
     def findings(self) -> Iterable[Finding]:
         """What holds now. A kind and rank is raised when first given and cleared when left out."""

@@ -32,6 +32,7 @@ DROP_WORDS = {
 
 # Float words of the header: where the rank is. They outlive it, so if it dies the agent closes
 # the open step, as completed if COMPLETE_AT is set and else as failed.
+PLAN = 21  # written by the agent, which raises it when it has changed the rank's plan
 WAITING_SINCE = 22  # in a collective; else 0
 COLLECTIVES = 23  # those that it has begun to wait for
 KEY = 24  # of the open step; keys count from 1
