@@ -28,8 +28,13 @@ _EXPECTED = re.compile(
 )
 _UNUSED = re.compile(
     r"\w+_statistic|operator_(details|memory)|npu_(module_)?mem|l2_cache|communication(_matrix|\.json)"
-    r"|end_info|.*\.done$"
 )
+_UNKNOWN = "not a known format"
+_WRAPPED = {
+    b"PK\x03\x04": "a zip archive or a workbook: unpack it, or save it as CSV",
+    b"\x1f\x8b": "compressed: unpack it",
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull`",
+}
 
 
 def _natural(path: Path) -> list[str]:
@@ -48,6 +53,8 @@ class Import:
         if not self._found and not self.failed:
             supported = "; ".join(format.description for format in FORMATS)
             found = "no file of a known format" if self.files else "no files"
+            if len(self.files) == 1:
+                found += f" ({self.files[0].remark})" * (self.files[0].remark != _UNKNOWN)
             raise UserError(f"{found} in {', '.join(map(str, paths))}. Supported: {supported}")
 
     @property
@@ -89,12 +96,18 @@ class Import:
                 file.kind = kind
                 self._found[format].append(file)
                 return
+        hint = next((hint for magic, hint in _WRAPPED.items() if head.startswith(magic)), "")
         if _EXPECTED.fullmatch(file.path.name):
-            raise UserError("its content is not what its name says" if head else "it is empty")
-        if _UNUSED.match(file.path.name):
+            cause = "its content is not what its name says" if head else "it is empty"
+            raise UserError(hint or cause)
+        if hint:
+            file.skip(hint)
+        elif file.path.suffix == ".done" or file.path.name.startswith("end_info"):
+            file.skip("marks of the profiler's own progress")
+        elif _UNUSED.match(file.path.name):
             file.skip("totals or counters that we do not use")
         else:
-            file.skip("not a known format" if head else "empty")
+            file.skip(_UNKNOWN if head else "empty")
 
     def records(self) -> Iterator[Record]:
         unranked: dict[Hashable, int] = {}

@@ -62,6 +62,11 @@ class _Reader:
             for file in slices:
                 file.skip("the vendor's copy of its slices, joined")
             slices = [file for file in slices if file.path.suffix != ".join"]
+        firsts: dict[tuple[str, bytes], File] = {}
+        for file in slices:
+            if (first := firsts.setdefault((file.path.name, file.digest), file)) is not file:
+                file.skip(f"a copy of {first.path}")
+        slices = list(firsts.values())
         for file in slices:
             with file.reading(), file.path.open("rb") as stream:
                 before = self.decoder.accepted

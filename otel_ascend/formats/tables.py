@@ -20,6 +20,7 @@ from otel_ascend.formats.base import HEAD_BYTES, File
 from otel_ascend.records import ABSENT, Floats, Ints
 
 _BLOCK_BYTES = 4 << 20
+_PARSED_BYTES = 1 << 18  # What fits the CPU's cache is parsed twice as fast.
 _TITLE_LINES = 30
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NULLS = ["", "N/A", "n/a", "NA", "#N/A", "NULL", "null", "None", "nan", "NaN", "-"]
@@ -221,7 +222,9 @@ class Table:
 
         cells = pyarrow.csv.read_csv(
             pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block), column_names=names),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_PARSED_BYTES, column_names=names
+            ),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
@@ -234,7 +237,7 @@ class Table:
             self.cut = True
         elif misfits:
             raise UserError(f"a row does not have {len(names)} cells: {misfits[0][:80]}")
-        return cells
+        return cells.combine_chunks()
 
     def _rows(self, keys: Collection[str], numbers: Collection[str]) -> Iterator[Rows]:
         places = {0: "0"} | {self.keys.index(k): k for k in (*keys, *numbers) if k in self.keys}

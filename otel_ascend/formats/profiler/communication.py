@@ -61,6 +61,9 @@ def add(profile: Profile, transfers: Iterable[Transfer]) -> int:
         imported.WAIT: np.array([row.wait_ms for row in rows], float) / 1000,
     }
     step = np.array([int(row.step.removeprefix("step") or NO_STEP) for row in rows], np.int64)
+    # MindSpore says step 0 for a capture that it did not split into steps.
+    if not step.any() and any(other.tasks for other in profile.sources.values()):
+        step[:] = NO_STEP
     with source.one_file():
         source.add(label, start, end, columns, step)
     return len(rows)

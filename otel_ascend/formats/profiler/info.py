@@ -55,12 +55,12 @@ def _read(path: Path, profile: Profile) -> None:
         (document.get("distributed_args") or {}).get("rank")
     ]
     rank = next((rank for rank in map(_whole, ranks) if rank is not None), None)
-    device = _whole(document.get("devices"))
+    device = _whole(document.get("devices", places[2].get("device_id")))
     if device is not None:
         profile.device = device
     if rank is not None and device is not None:
         profile.ranks_by_device[device] = rank
-    elif profile.rank is None:
+    if profile.rank is None and "devices" not in document:  # msprof has a file for each device
         profile.rank = rank
     profile.pipeline_stage = _pipeline_stage(document) or profile.pipeline_stage
     profile.host_name = document.get("hostname") or profile.host_name

@@ -1,6 +1,7 @@
 """`kernel_details.csv`, and msprof's `op_summary_*.csv` and `task_time_*.csv`."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -26,6 +27,8 @@ _FIELDS = {
     "step": ("stepid", "inferid"),
     "blocks": ("blockdim", "blocknum"),
 }
+# MindSpore puts the launching operator before a kernel's name.
+_LAUNCHED = re.compile(r"(\w+::\w*Launch\w*::.*)/")
 _IDS = {"taskid": core.TASK_ID, "streamid": core.STREAM_ID, "deviceid": core.DEVICE_ID}
 TENSORS = {
     "inputshapes": imported.INPUT_SHAPES,
@@ -70,6 +73,8 @@ def _numbering(source: Source, all_tasks: bool) -> Callable[[bytes], int]:
         if all_tasks and not is_kernel(name, core_name):
             return ABSENT
         details = dict(zip(TENSORS.values(), tensors, strict=False))
+        if (launch := _LAUNCHED.match(name)) is not None:
+            details[imported.LAUNCHER] = launch[1]
         return source.operators[operator(name, type, core_name, details)]
 
     return number_of

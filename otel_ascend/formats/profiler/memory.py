@@ -27,7 +27,9 @@ def kind_of(keys: Collection[str]) -> str | None:
 
 
 def add(profile: Profile, series: tuple[int, Metric, str], time_ns: Ints, amount: Floats) -> None:
-    if "+" in series[2]:  # `PTA+GE` repeats its parts
+    _, metric, component = series
+    # `PTA+GE` repeats its parts, and of the whole process only the reserve is measured.
+    if "+" in component or (component == "APP" and metric == MEMORY_ALLOCATED):
         return
     time_ns, amount = time_ns[amount >= 0], amount[amount >= 0]
     slot = time_ns // _SLOT_NS

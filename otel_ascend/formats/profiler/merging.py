@@ -122,6 +122,7 @@ class Merged:
                 parts = [some[n] for some, n in zip(lists, combination, strict=True) if n != ABSENT]
                 whole = functools.reduce(_combined, parts)
                 if not whole.type:
-                    whole = whole._replace(type=operator_type(whole.name))
+                    name = whole.name.rpartition("/")[2] if whole.communication else whole.name
+                    whole = whole._replace(type=operator_type(name))
                 self._numbers[combination] = self._operators[whole]
         return np.array([self._numbers[combination] for combination in combinations])[index]

@@ -98,7 +98,7 @@ def operator(name: str, type: str, core_name: str, details: Mapping[str, Value |
         or carries_collective(name)
     )
     attributes = known({core.CORE: core_name, **details})
-    return Operator("" if type == "N/A" else type, name, communication, attributes)
+    return Operator("" if type in ("N/A", "0") else type, name, communication, attributes)
 
 
 _CORE = re.compile(r"AI_?(CORE|CPU|VEC)|AI[CV]|MIX|DSA|DVPP|SIMT")

@@ -58,7 +58,9 @@ def _devices(profile: Profile) -> list[int]:
     of_kernels = {d for source in profile.sources.values() if source.tasks for d in source.devices}
     if named := of_kernels - {ABSENT} or {device for device, _ in profile.breakdowns} - {ABSENT}:
         return sorted(named)
-    hints = {device for device, _, _ in profile.memory} or set(profile.ranks_by_device)
+    # MindSpore's memory table puts the rank where the device belongs, so it is asked last.
+    hints = {profile.device, *profile.ranks_by_device} - {ABSENT}
+    hints = hints or {device for device, _, _ in profile.memory}
     return list(hints) if len(hints) == 1 else [profile.device]
 
 
@@ -87,8 +89,10 @@ class _Device:
         return Schedule(estimated(spent, seen, end_ns), seen, spent)
 
     def memory(self, origin: Origin) -> Iterator[Samples]:
+        named = {device for device, _, _ in self.profile.memory}
+        all_own = self.alone and self.number not in named
         for (device, metric, component), slots in self.profile.memory.items():
-            if device == self.number or (self.first and ABSENT in (device, self.number)):
+            if all_own or device == self.number or (self.first and device == ABSENT):
                 values, times = zip(*(slots[slot] for slot in sorted(slots)), strict=True)
                 yield Samples(origin, metric, ((imported.COMPONENT, component),), times, values)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from otel_ascend.catalog import core, imported
 from otel_ascend.errors import UserError
@@ -31,7 +32,9 @@ from otel_ascend.records import ABSENT, Batch, Ints, Label, Operator, Ranges
 
 KIND = "trace"
 _LEFT_OUT = frozenset(("python_function", "stack", "enqueue", "dequeue"))
+_DERIVED = ("Overlap Analysis", "Scope Layer")
 _NO_ARGS = Args()
+_WAITING_CELLS = 40_000
 
 
 class _Sort(NamedTuple):
@@ -48,8 +51,12 @@ class _Sort(NamedTuple):
     domain: Any
 
 
-def _instants(events: Sequence[Event]) -> Ints:
-    return times.instants(pa.array([str(event.ts).strip() for event in events], pa.string()))
+def _instants(microseconds: Sequence[Any]) -> Ints:
+    try:
+        text = pa.array(microseconds, pa.string())
+    except pa.ArrowTypeError:  # whole numbers
+        text = pa.array(map(str, microseconds), pa.string())
+    return times.instants(pc.ascii_trim_whitespace(text))
 
 
 def _whole_numbers(values: Sequence[Any]) -> Ints:
@@ -61,75 +68,78 @@ def _whole_numbers(values: Sequence[Any]) -> Ints:
 
 
 class _Trace:
+    """Rows wait as flat lists, so that decoded events die while they are still in the cache."""
+
     def __init__(self) -> None:
         self.sorts: Index[tuple[Any, ...]] = Index()
         self.spans: Spool[Batch[Any]] = Spool()
         self.launches: Spool[Ranges] = Spool()
         self.processes: dict[Any, str] = {}
         self.devices: dict[Any, int] = {}
-        self._half_flows: dict[Any, Event] = {}
+        self._unwanted: set[Any] = set()  # processes
+        self._half_flows: dict[Any, tuple[str, Any, Any]] = {}
+        self._span_cells: list[Any] = []
+        self._flow_cells: list[Any] = []
 
     def add(self, events: list[Event]) -> None:
-        others = [event for event in events if event.ph != "X" and event.ph != "C"]
-        self._add_flows([event for event in others if event.cat == "async_npu"])
-        for event in [event for event in others if event.ph == "M" and event.args]:
-            self._add_metadata(event, event.args or _NO_ARGS)
-        # An event with a transport is one task inside a collective.
-        spans = [
-            event
-            for event in events
-            if event.ph == "X"
-            and event.cat not in _LEFT_OUT
-            and not (event.args and event.args.transport)
-        ]
-        if spans:
-            self._add_spans(spans)
-
-    def _add_metadata(self, event: Event, args: Args) -> None:
-        if event.name == "process_name":
-            self.processes[event.pid] = str(args.name)
-        elif device := re.fullmatch(r"NPU (\d{1,9})", str(args.labels)):
-            self.devices[event.pid] = int(device[1])
-
-    def _add_spans(self, events: list[Event]) -> None:
-        args = [event.args or _NO_ARGS for event in events]
-        label = self.sorts.numbers(
-            [
-                (
+        sorts, cells, unwanted = self.sorts, self._span_cells, self._unwanted
+        for e in events:
+            if e.ph == "X":
+                a = e.args or _NO_ARGS
+                # An event with a transport is one task inside a collective.
+                if e.pid in unwanted or a.transport or e.cat in _LEFT_OUT:
+                    continue
+                sort = (
                     e.pid,
                     e.name or "",
                     e.cat,
                     a.task_type,
-                    str(a.shapes),
-                    str(a.types),
+                    f"{a.shapes}",
+                    f"{a.types}",
                     a.alg_type,
                     a.data_type,
                     a.domain,
                 )
-                for e, a in zip(events, args, strict=True)
-            ]
-        )
-        start = _instants(events)
-        end = start + times.durations(np.array([event.dur for event in events], float))
-        numbers = [a.count or ABSENT if a.task_id is None else a.task_id for a in args]
-        columns = {
-            "tid": _whole_numbers([e.tid for e in events]),
-            "number": _whole_numbers(numbers),
-        }
-        self.spans.add(Batch(NOBODY, (), label, label, start, end, columns))
+                number = a.count or ABSENT if a.task_id is None else a.task_id
+                cells += (sorts[sort], e.ts, e.dur, e.tid, number)
+            elif e.cat == "async_npu":
+                self._add_flow(e)
+            elif e.ph == "M" and e.args:
+                self._add_metadata(e, e.args)
+        if len(cells) + len(self._flow_cells) > _WAITING_CELLS:
+            self.flush()
 
-    def _add_flows(self, events: list[Event]) -> None:
-        hosts, kernels = [], []
-        for event in events:
-            other = self._half_flows.pop(event.id, None)
-            if other is None or other.ph == event.ph:
-                self._half_flows[event.id] = event
-            else:
-                hosts.append(other if other.ph == "s" else event)
-                kernels.append(event if other.ph == "s" else other)
-        if hosts:
-            thread, stream = (_whole_numbers([e.tid for e in ends]) for ends in (hosts, kernels))
-            self.launches.add(launches(_instants(hosts), thread, _instants(kernels), stream))
+    def _add_metadata(self, event: Event, args: Args) -> None:
+        if event.name == "process_name":
+            name = self.processes[event.pid] = str(args.name)
+            if name in _DERIVED or (name == "CANN" and self.has_framework()):
+                self._unwanted.add(event.pid)
+        elif device := re.fullmatch(r"NPU (\d{1,9})", str(args.labels)):
+            self.devices[event.pid] = int(device[1])
+
+    def _add_flow(self, event: Event) -> None:
+        this, other = (event.ph, event.ts, event.tid), self._half_flows.pop(event.id, None)
+        if other is None or other[0] == event.ph:
+            self._half_flows[event.id] = this
+        else:
+            self._flow_cells += other + this if other[0] == "s" else this + other
+
+    def flush(self) -> None:
+        if self._span_cells:
+            sort, ts, duration, tid, number = (self._span_cells[i::5] for i in range(5))
+            label, start = np.array(sort), _instants(ts)
+            end = start + times.durations(np.array(duration, float))
+            columns = {"tid": _whole_numbers(tid), "number": _whole_numbers(number)}
+            self.spans.add(Batch(NOBODY, (), label, label, start, end, columns))
+        if self._flow_cells:
+            _, time, thread, _, begin, stream = (self._flow_cells[i::6] for i in range(6))
+            host = _instants(time), _whole_numbers(thread)
+            self.launches.add(launches(*host, _instants(begin), _whole_numbers(stream)))
+        self._span_cells, self._flow_cells = [], []
+
+    def has_framework(self) -> bool:
+        """Under a framework's operators, the calls into CANN would only repeat them."""
+        return any(self.is_framework(_Sort._make(sort)) for sort in self.sorts)
 
     def operator_of(self, sort: _Sort) -> Operator | None:
         if sort.task_type is not None:
@@ -165,8 +175,7 @@ def _step_of(sort: _Sort) -> int:
 
 def _sort_out(trace: _Trace, profile: Profile) -> dict[str, int]:
     sorts, source, host = list(map(_Sort._make, trace.sorts)), profile.source(KIND), profile.host
-    # Under a framework's operators, the calls into CANN would only repeat them.
-    with_cann = not any(map(trace.is_framework, sorts))
+    with_cann = not trace.has_framework()
     steps = np.array([_step_of(sort) for sort in sorts])
     operators = np.array(
         [source.operators[op] if (op := trace.operator_of(s)) else ABSENT for s in sorts]
@@ -206,6 +215,7 @@ def read(file: File, profile: Profile) -> None:
     trace, events = _Trace(), Events(file)
     for some in events:
         trace.add(some)
+    trace.flush()
     source = profile.source(KIND)
     with source.one_file():
         counts = _sort_out(trace, profile) if trace.sorts else {}
