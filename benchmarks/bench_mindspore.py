@@ -10,7 +10,7 @@ from pathlib import Path
 
 import stock_sdk
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 LOOPS = {
     "custom": "custom loop, eager",
     "jit": "custom loop, jit",
@@ -24,7 +24,9 @@ def measure(python, loop, steps):
         run = [sys.executable, "-m", "otel_ascend", "run", "--out", out, "--"]
         job = [python, HERE / "mindspore_job.py", loop, str(steps)]
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
-        done = subprocess.run([*run, *job], env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            [*run, *job], env=environment, cwd=out, capture_output=True, text=True
+        )
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])

@@ -1,4 +1,4 @@
-"""The job that bench_mindspore.py runs: `mindspore_job.py LOOP STEPS`. It prints one line of JSON."""
+"""The job that bench_mindspore.py runs: `mindspore_job.py LOOP STEPS`. It prints JSON."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from stopwatch import Stopwatch
 
 net, loss_of = nn.Dense(4, 1, has_bias=False), nn.MSELoss()
 optimizer = nn.SGD(net.trainable_params(), 0.01)
-gradients = ms.value_and_grad(lambda x, y: loss_of(net(x), y), None, optimizer.parameters)
+gradients = ms.value_and_grad(nn.WithLossCell(net, loss_of), None, optimizer.parameters)
 
 
 def dataset(steps):

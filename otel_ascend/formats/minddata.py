@@ -128,7 +128,9 @@ class _Reading:
         times, ticks, cores = self.times, len(self.times), document.cpu_processor_num
         found = defaultdict(lambda: np.full(ticks, np.nan), files.machine_series(document))
         shares = {mode: found[key] / 100 for mode, key in _MACHINE_MODES.items()}
-        baseline = np.nansum(list(shares.values()), axis=0) == 0  # The first tick measures nothing.
+        # The first tick measures nothing. Later, no idle time and no other figure is a full machine.
+        baseline = np.sum(list(shares.values()), axis=0) == 0
+        baseline[0] |= not np.nansum([share[0] for share in shares.values()])
         for mode, share in shares.items():
             spent = _total(share * self._seconds(document) * cores)
             yield from _samples(self.machine, names.SYSTEM_CPU_TIME, times, spent, mode)

@@ -21,6 +21,7 @@ from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.pipeline.stacks import Burst, Target, pause
 from otel_ascend.probe.pipeline.stage import THREAD, Stage, clock_times, pipe, readable
+from otel_ascend.probe.plan import plan
 from otel_ascend.probe.timeline import DATA, timeline
 
 MAX_STAGES = 12  # Each is five series.
@@ -40,7 +41,7 @@ class Pipeline:
         self.chores: list[Callable[[], object]] = []  # run at each look
         self.inline: Callable[[], tuple[str, Target] | None] = lambda: None  # loads with no worker
         self.rate = 0.0
-        self._started = self._leaving = False
+        self._started = self._watching = self._leaving = False
         self._alarm = _thread.allocate_lock()  # released to cut a pause short
         self._threads: dict[int, tuple[Stage, tuple[float, float]]] = {}  # and times counted
         self._replies: tuple[Any, Any] | None = None
@@ -56,11 +57,18 @@ class Pipeline:
             return
         self._started, self._leaving = True, False
         self._young_since = time.monotonic()
-        self.rate = link.settings().get("cpu_sample_rate", 1.0)
-        if self.rate:
-            if self._leave not in link.on_leave:
-                link.on_leave.append(self._leave)
-            _thread.start_new_thread(self._watch, ())
+        self.follow(link.settings())
+
+    def follow(self, settings: dict[str, Any]) -> None:
+        with self.lock:
+            rate, self.rate = self.rate, settings.get("cpu_sample_rate", 1.0)
+            if self._started and self.rate and not self._watching:
+                if self._leave not in link.on_leave:
+                    link.on_leave.append(self._leave)
+                _thread.start_new_thread(self._watch, ())
+                self._watching = True
+            elif self.rate != rate:
+                self.look_often()
 
     def stage(self, name: str, workers: int, option: str = "") -> Stage:
         self.start()
@@ -127,13 +135,20 @@ class Pipeline:
         try:
             while startup.running and not self._leaving:
                 with self.lock:
-                    self._look()
-                age = time.monotonic() - self._young_since
-                calm = min(age * _PAUSE_OVER_AGE, _LONGEST_PAUSE, 1 / self.rate)
-                self._alarm.acquire(timeout=pause() if self._burst else max(calm, _SHORTEST_PAUSE))
+                    self._look() if self.rate else self._end_burst()
+                    seconds = self._pause()
+                self._alarm.acquire(timeout=seconds)
         finally:
-            self._started = startup.running
+            self._started, self._watching = startup.running, False
             self._end_burst()
+
+    def _pause(self) -> float:
+        if self._burst:
+            return pause()
+        if not self.rate:
+            return _LONGEST_PAUSE
+        age = time.monotonic() - self._young_since
+        return max(min(age * _PAUSE_OVER_AGE, _LONGEST_PAUSE, 1 / self.rate), _SHORTEST_PAUSE)
 
     def _look(self) -> None:
         then, self._looked = self._looked, time.monotonic()
@@ -197,4 +212,5 @@ def _forked() -> None:
 
 pipeline = Pipeline()
 link.on_join.append(pipeline.start)
+plan.on_change.append(pipeline.follow)
 os.register_at_fork(after_in_child=_forked)

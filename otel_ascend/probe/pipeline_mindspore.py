@@ -1,1 +1,0 @@
-from otel_ascend.probe.pipeline.mindspore import install as install

@@ -1,1 +1,0 @@
-from otel_ascend.probe.pipeline.pytorch import install as install
