@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "AscendInstrumentor": "otel_ascend.instrumentor",
+    "GraphAnalyzer": "otel_ascend.probe.graph.analyzer",
+    "GraphStage": "otel_ascend.probe.graph.analyzer",
     "ProfilingManager": "otel_ascend.probe.ascend.profiling",
     "instrument": "otel_ascend.embedded",
     "span": "otel_ascend.probe.api",

@@ -22,11 +22,15 @@ _VALUES = {code: name for name, code in wire.VALUE_CODES.items()}
 _BOUNDS = [float(f"{m}e{e}") for e in range(-3, 3) for m in (1, 2, 5)]  # the SDK's suit ms
 
 
+def _setting(name: str) -> Any:
+    return link.settings().get(name)
+
+
 class OwnProviders:
     """Reads the frames on their way to the agent, so it sees just what the agent does."""
 
     def __init__(self, tracers: Any, meters: Any) -> None:
-        self._tracer = (tracers or trace.NoOpTracerProvider()).get_tracer(_SCOPE)
+        self._own_tracer = (tracers or trace.NoOpTracerProvider()).get_tracer(_SCOPE)
         self._meter = (meters or metrics.NoOpMeterProvider()).get_meter(_SCOPE)
         self._duration = self._meter.create_histogram(
             core.STEP_DURATION.name,
@@ -51,13 +55,16 @@ class OwnProviders:
         link.tap(None)
         link.on_leave.remove(self._leave)
 
+    def _tracer(self) -> Any:
+        return trace.NoOpTracer() if _setting("trace") == "none" else self._own_tracer
+
     def _ns(self, moment: float) -> int:
         return self._epoch_ns + int(moment * 1e9)
 
     def _root(self, key: float) -> Any:
         if key == timeline.key and key not in self._roots and timeline.start:
             self._roots.pop(key - 2, None)
-            self._roots[key] = self._tracer.start_span(
+            self._roots[key] = self._tracer().start_span(
                 str(core.STEP),
                 Context(),
                 attributes={core.RANK: link.rank, core.STEP_NUMBER: timeline.number},
@@ -68,7 +75,7 @@ class OwnProviders:
     def _span(self, name: str, key: float, start: float, end: float, **attributes: Any) -> None:
         root = self._root(key)
         parent = Context() if root is None else trace.set_span_in_context(root, Context())
-        span = self._tracer.start_span(
+        span = self._tracer().start_span(
             name, parent, attributes=attributes, start_time=self._ns(start)
         )
         span.end(self._ns(end))
@@ -78,7 +85,7 @@ class OwnProviders:
             create = getattr(self._meter, f"create_{metric.kind}")
             made = create(metric.name, metric.unit, metric.doc)
             self._instruments[metric.name] = made.set if metric.kind == "gauge" else made.add
-        if math.isfinite(value):
+        if math.isfinite(value) and _setting("metrics") is not False:
             self._instruments[metric.name](value, {core.RANK: link.rank, **attributes})
 
     @guarded
@@ -114,7 +121,8 @@ class OwnProviders:
         root = self._root(key)
         root.set_attributes({core.RANK: link.rank, core.STEP_NUMBER: timeline.number})
         root.end(self._ns(end))
-        self._duration.record(end - start, {core.RANK: link.rank})
+        if _setting("metrics") is not False:
+            self._duration.record(end - start, {core.RANK: link.rank})
         self._record(core.CURRENT_STEP, timeline.number)
         self._count_phase("other", max(0.0, end - start - self._in_phases))
         self._in_phases = 0.0

@@ -55,3 +55,8 @@ def restore() -> None:
             setattr(owner, name, original)
     wrappers.clear()
     on_wrap.clear()
+
+
+def subclasses(kind: type) -> list[Any]:
+    children: list[type] = kind.__subclasses__()
+    return [each for child in children for each in (child, *subclasses(child))]

@@ -45,6 +45,7 @@ class Link:
         self.rank = 0
         self.instance = ""
         self.crashed = False
+        self.changed_settings: dict[str, Any] | None = None  # since the first step
         self._refused = self._left = False
         self._backlog: list[tuple[int, bytes, int]] = []
         self._overflow: dict[int, int] = {}
@@ -54,7 +55,9 @@ class Link:
         return os.environ.get(wire.SESSION_VARIABLE)
 
     def settings(self) -> dict[str, Any]:
-        """The settings in force, read anew. Empty without an agent."""
+        """The settings in force. Empty without an agent."""
+        if self.changed_settings is not None:
+            return self.changed_settings
         try:
             with open(f"{self.session}/{wire.SETTINGS_FILE}", encoding="utf-8") as file:
                 return dict(json.load(file))

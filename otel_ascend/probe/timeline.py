@@ -25,6 +25,7 @@ from __future__ import annotations
 import gc
 import os
 import threading
+from collections.abc import Callable
 from threading import get_ident
 from time import monotonic
 from typing import Any, Protocol
@@ -33,8 +34,9 @@ from otel_ascend.catalog import core
 from otel_ascend.probe import startup, wire
 from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.link import link
+from otel_ascend.probe.plan import PENDING, plan
 from otel_ascend.probe.rows import pack
-from otel_ascend.probe.wire import COMPLETE_AT, KEY, PHASE, PHASE_START, STEP, STEP_START
+from otel_ascend.probe.wire import COMPLETE_AT, KEY, PHASE, PHASE_START, PLAN, STEP, STEP_START
 
 DATA, FORWARD, BACKWARD, OPTIMIZER, GRAPH, CHECKPOINT, EVALUATION, STARTUP = (
     wire.PHASE_CODES[name] for name in core.PHASES
@@ -67,6 +69,8 @@ class Timeline:
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
         self.late: LateValues | None = None
+        # Told the name and the step's key of a value that is not finite.
+        self.on_overflow: Callable[[str, float], object] = lambda name, key: None
         self.reset()
 
     def reset(self) -> None:
@@ -84,6 +88,8 @@ class Timeline:
         self.span_start = 0.0  # of a user's span that began between steps
         self.evaluation: list[float] | None = None  # its start and its end so far
         self._fork: tuple[float, int] | None = None  # time and row where the next step may begin
+        self._planned = PENDING  # the header's PLAN word, once that plan is carried out
+        plan.reset()
         self._sealed = False
         self._lingering = 0.0
         self._began = startup.began
@@ -134,6 +140,8 @@ class Timeline:
         """Adds to one of the open step's `STEP_VALUES`."""
         if self.start:
             self.rows += (wire.VALUE_CODES[name], self.key, value, 0.0)
+            if value - value:  # NaN or infinity
+                self.on_overflow(name, self.key)
 
     def saved(self, start: float, end: float) -> None:
         """A checkpoint belongs to the step before it."""
@@ -150,7 +158,7 @@ class Timeline:
         """Opens the step to which a phase belongs."""
         if not self.complete_at or self.may_continue or self.span_start or self._sealed:
             return self._advance_with_care(phase, now)
-        if self.listeners or self.late or self._gc_time:
+        if self.listeners or self.late or self._gc_time or self.header[PLAN] != self._planned:
             return self._advance_with_care(phase, now)
         # What follows is `close` and `_open`, less all that a plain step does not need.
         key, rows, header = self.key, self.rows, self.header
@@ -188,6 +196,8 @@ class Timeline:
         header[KEY] = self.key
         header[STEP_START] = self.start = now
         self.steady = True
+        if header[PLAN] != self._planned:
+            self._planned = plan.follow(header[PLAN], self.key)
         if self.listeners:
             for listener in self.listeners:
                 guarded(listener.opened)(self)

@@ -7,7 +7,7 @@ from threading import get_ident
 from time import monotonic
 from typing import Any
 
-from otel_ascend.probe import hooks, wire
+from otel_ascend.probe import hooks, startup, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.hooks import Function
 from otel_ascend.probe.pytorch import roles
@@ -16,6 +16,7 @@ from otel_ascend.probe.timeline import BACKWARD, DATA, MAX_ROWS, timeline
 from otel_ascend.probe.wire import PHASE, PHASE_START
 
 _SAMPLES = wire.VALUE_CODES["samples"]
+_TOKEN_FIELDS = ("input_ids", "tokens")  # Hugging Face's name, and Megatron's
 _loading = torch.utils.data
 _PLAIN_SAMPLERS = (
     _loading.DistributedSampler,
@@ -29,11 +30,14 @@ _PLAIN_SAMPLERS = (
 @guarded
 def count(batch: Any, size: int | None = None) -> None:
     """Shapes are on the host, wherever the batch is."""
-    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
-    if isinstance(ids, torch.Tensor):
-        timeline.value("tokens", ids.numel())
+    first = batch
+    if isinstance(batch, Mapping):
+        for name in _TOKEN_FIELDS:
+            if name in batch and isinstance(batch[name], torch.Tensor):
+                first = batch[name]
+                timeline.value("tokens", first.numel())
+                break
     if size is None:
-        first = batch if ids is None else ids
         while isinstance(first, (Mapping, tuple, list)) and first:
             first = next(iter(first.values() if isinstance(first, Mapping) else first))
         size = len(first) if isinstance(first, torch.Tensor) and first.dim() else 0
@@ -136,16 +140,25 @@ def _next_data(original: Function) -> Function:
 
 
 def _with_the_workers_start(start: float) -> float:
+    """Makes one span, as long as both, of `iter(loader)` and the first fetch."""
     rows = timeline.rows
-    if rows and rows[-4] == DATA and start - rows[-1] < 0.01:
-        start = rows[-2]
+    if rows and rows[-4] == DATA:
+        start -= rows[-1] - rows[-2]
         del rows[-4:]
     return start
+
+
+def _subclassed(kind: type, **options: Any) -> None:
+    """Libraries such as torchdata bring iterators of their own."""
+    super(_loading.dataloader._BaseDataLoaderIter, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+    if startup.running:
+        hooks.wrap(kind, "_next_data", _next_data)
 
 
 def install() -> None:
     base = _loading.dataloader._BaseDataLoaderIter
     base._otel_plan = (0, 0, None, -1)
     hooks.wrap(_loading.DataLoader, "__iter__", _iter)
-    for kind in base.__subclasses__():
+    base.__init_subclass__ = classmethod(_subclassed)
+    for kind in hooks.subclasses(base):
         hooks.wrap(kind, "_next_data", _next_data)

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from otel_ascend.probe import hooks
+from otel_ascend.probe.link import link
 from otel_ascend.probe.pytorch import compiler, roles
 from otel_ascend.probe.pytorch.compiler import compiling, torch
 from otel_ascend.probe.timeline import FORWARD, MAX_ROWS, timeline
@@ -84,6 +85,8 @@ def install() -> None:
     module = torch.nn.Module
     original = module.__call__
     familiar = getattr(getattr(original, "__code__", None), "co_names", None) == _EXPECTED_NAMES
+    if roles.note_exit not in link.on_leave:
+        link.on_leave.append(roles.note_exit)
     compiler.transparent(_outermost)
     compiler.transparent(_in_doubt)
     hooks.wrap(module, "__call__", _in_place_of if familiar else _around)

@@ -12,6 +12,7 @@ from threading import get_ident
 from typing import Any
 
 from otel_ascend.probe.guard import guarded
+from otel_ascend.probe.link import link
 from otel_ascend.probe.pytorch.compiler import torch
 from otel_ascend.probe.timeline import (
     BACKWARD,
@@ -28,6 +29,7 @@ _trained: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _seen_training: weakref.WeakSet[Any] = weakref.WeakSet()
 _learners: weakref.WeakSet[Any] = weakref.WeakSet()  # trained, though in no optimizer
 _candidates: weakref.WeakSet[Any] = weakref.WeakSet()
+_UNSEEN = -1  # stands for a model whose call we may not see, as within a compiled function
 _helper = 0  # the id of the last module that ran without gradients, while the step is unsure
 
 
@@ -114,9 +116,17 @@ def note_forward(module: Any) -> None:
 @guarded
 def note_fetch() -> None:
     """A new batch, and nothing was learnt from the last."""
-    if _helper and timeline.start and not timeline.held and get_ident() == timeline.thread:
-        _helpers_were_evaluating()
+    global _helper
+    if not timeline.held and get_ident() == timeline.thread:
+        if _helper and timeline.start:
+            _helpers_were_evaluating()
+        _helper = 0 if torch.is_grad_enabled() else _UNSEEN
     timeline.trim()
+
+
+def note_exit() -> None:
+    if _helper and timeline.start and not (timeline.held or link.crashed):
+        _helpers_were_evaluating()
 
 
 @guarded

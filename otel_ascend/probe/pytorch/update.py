@@ -40,6 +40,8 @@ class _Team:
     @guarded
     def created(self, optimizer: Any) -> None:
         if timeline.idle and not timeline.held:
+            if not timeline.start:  # a first guess at the training thread
+                timeline.thread = get_ident()
             timeline.split()
             if timeline.complete_at:  # another stage of training
                 timeline.close(timeline.complete_at)
@@ -92,7 +94,10 @@ def _backward(original: Function) -> Function:
         if grad_tensors is None:  # so it is a real scalar
             if values.true_loss is None and type(tensors) is _Tensor and tensors.is_cpu:
                 try:
-                    timeline.rows += (_LOSS, timeline.key, tensors.item(), 0.0)
+                    loss = tensors.item()
+                    timeline.rows += (_LOSS, timeline.key, loss, 0.0)
+                    if loss - loss:  # NaN or infinity
+                        timeline.on_overflow("loss", timeline.key)
                 except Exception as error:
                     failed("reading the loss", error)
             else:
@@ -171,7 +176,9 @@ def _scaler_step(original: Function) -> Function:
         if compiling() or not timeline.idle or not getattr(self, "_enabled", True):
             return original(self, optimizer, *args, **kwargs)
         values.note_scale(self)
-        return _update(optimizer, original, (self, optimizer, *args), kwargs)
+        result = _update(optimizer, original, (self, optimizer, *args), kwargs)
+        values.note_skip(self, optimizer)
+        return result
 
     return step
 
@@ -226,12 +233,7 @@ def install() -> None:
         imports.when_imported(name, _hook_saving)
     for name in _SCALERS:
         imports.when_imported(name, _hook_scalers)
-    if any(hasattr(kind.step, "hooked") for kind in subclasses(optimizer)):  # we came late
+    if any(hasattr(kind.step, "hooked") for kind in hooks.subclasses(optimizer)):  # we came late
         for item in gc.get_objects():
             if issubclass(type(item), optimizer) and hasattr(item.step, "hooked"):
                 _adopt(item)
-
-
-def subclasses(kind: type) -> list[Any]:
-    children: list[type] = kind.__subclasses__()
-    return [each for child in children for each in (child, *subclasses(child))]

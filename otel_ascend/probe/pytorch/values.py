@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from math import isfinite
 from typing import Any, NamedTuple
 
 from otel_ascend.probe import wire
@@ -12,6 +13,7 @@ from otel_ascend.probe.pytorch.compiler import compiling, torch
 from otel_ascend.probe.timeline import OUTSIDE, timeline
 
 _RATE = wire.VALUE_CODES["learning_rate"]
+_NAMES = {code: name for name, code in wire.VALUE_CODES.items()}
 _MAX_READINGS = 4096
 _MAX_IN_FLIGHT = 64
 _Tensor = torch.Tensor
@@ -44,6 +46,8 @@ class _DeviceValues:
                 copy = self.in_flight.popleft()
                 for code, value in zip(copy.codes, copy.host.tolist()):
                     rows += (code, copy.key, value, 0.0)
+                    if not isfinite(value):
+                        timeline.on_overflow(_NAMES[code], copy.key)
                 rows += (wire.SETTLED, copy.key, 0.0, 0.0)
             if readings and key != OUTSIDE and len(self.in_flight) < _MAX_IN_FLIGHT:
                 self.in_flight.append(_start_copy(key, readings))
@@ -124,12 +128,20 @@ def note_scale(scaler: Any) -> None:
     note_once("loss_scale", getattr(scaler, "_scale", None), changes=True)
 
 
+@guarded
+def note_skip(scaler: Any, optimizer: Any) -> None:
+    state = getattr(scaler, "_per_optimizer_states", {}).get(id(optimizer), {})
+    for found in state.get("found_inf_per_device", {}).values():
+        note("skipped", found)
+
+
 def scale(original: Function) -> Function:
-    def hook(self: Any, outputs: Any) -> Any:
+    def hook(self: Any, *args: Any, **kwargs: Any) -> Any:
         global true_loss
         if not compiling() and true_loss is not ELSEWHERE:
-            true_loss = outputs.detach() if isinstance(outputs, _Tensor) else ()
-        return original(self, outputs)
+            loss = next(iter(args or kwargs.values()), None)
+            true_loss = loss.detach() if isinstance(loss, _Tensor) else ()
+        return original(self, *args, **kwargs)
 
     return hook
 

@@ -55,9 +55,13 @@ def install_schedules(module: Any) -> None:
 
 @guarded
 def _note_update(optimizer: Any, result: Any) -> None:
-    values.note_once("gradient_norm", result[1])  # of success, norm and count of zeros
-    scaler = getattr(optimizer, "grad_scaler", None)
+    updated, norm = result[:2]
+    if not (isinstance(norm, float) and norm == 0):  # as it is when nothing is clipped
+        values.note_once("gradient_norm", norm)
+    first = next(iter(getattr(optimizer, "chained_optimizers", ())), optimizer)
+    scaler = getattr(first, "grad_scaler", None)
     if scaler is not None:
+        values.note("skipped", not updated)
         values.note_once("loss_scale", scaler.scale, changes=True)
 
 
@@ -76,5 +80,6 @@ def _optimizer_step(original: Function) -> Function:
 
 
 def install_optimizers(module: Any) -> None:
-    for kind in update.subclasses(module.MegatronOptimizer):
+    hooks.wrap(module.MegatronOptimizer, "scale_loss", values.scale)
+    for kind in hooks.subclasses(module.MegatronOptimizer):
         hooks.wrap(kind, "step", _optimizer_step)
