@@ -49,6 +49,16 @@ THROTTLED_PERIODS = Metric(
     "training.container.cpu.throttled.periods", "counter", "{period}", "Those that ran out."
 )
 
+CONTAINER_MEMORY = Metric(
+    "training.container.memory.usage",
+    "gauge",
+    "By",
+    "Memory of the cgroup that limits the job, less the file cache that the kernel can take back.",
+)
+CONTAINER_MEMORY_LIMIT = Metric(
+    "training.container.memory.limit", "gauge", "By", "Its limit. Both are absent without one."
+)
+
 PROCESS_CPU_TIME = Metric(
     "process.cpu.time", "counter", "s", "A rank's CPU time, without its children.", (CPU_MODE,)
 )
@@ -97,5 +107,5 @@ BATCH_WAIT_TIME = Metric(
 STATE_FACT = "pipeline.state"  # from a rank: each stage's pids, workers, queue and settled CPU time
 EPOCH_FACT = "pipeline.epoch"  # from a rank: a pass over the data began
 PROFILE_FACT = "pipeline.profile"  # from a rank: where one worker spent a moment
-LOAD_FACT = "pipeline.load"  # from the sampler: free cores, and each stage's use of a core
+LOAD_FACT = "pipeline.load"  # from the sampler: free cores and memory, and what the rank uses
 CAPTURE_FACT = "pipeline.capture"  # from an import: the same over a whole capture

@@ -128,7 +128,7 @@ class _Reading:
         times, ticks, cores = self.times, len(self.times), document.cpu_processor_num
         found = defaultdict(lambda: np.full(ticks, np.nan), files.machine_series(document))
         shares = {mode: found[key] / 100 for mode, key in _MACHINE_MODES.items()}
-        # The first tick measures nothing. Later, no idle time and no other figure is a full machine.
+        # The first tick measures nothing. Later, no idle time with the rest unknown means full.
         baseline = np.sum(list(shares.values()), axis=0) == 0
         baseline[0] |= not np.nansum([share[0] for share in shares.values()])
         for mode, share in shares.items():

@@ -1,4 +1,4 @@
-"""The CPU quota of the job's cgroup, v1 or v2, and what it cost."""
+"""The CPU quota and memory limit of the job's cgroup, v1 or v2, and how near the job is to them."""
 
 import contextlib
 import math
@@ -9,6 +9,8 @@ from otel_ascend.catalog import host as names
 from otel_ascend.host.kernel_files import KernelFiles
 from otel_ascend.host.readings import Readings
 from otel_ascend.records import Origin, Samples
+
+_NO_MEMORY_LIMIT = 1 << 62  # cgroup v1 has no word for it, only a huge number
 
 
 def _folders(process: Path, controller: str) -> list[Path]:
@@ -25,6 +27,41 @@ def _folders(process: Path, controller: str) -> list[Path]:
     return []
 
 
+def _counts(text: bytes) -> dict[bytes, int]:
+    words = text.split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=False))
+
+
+class _Memory:
+    def __init__(self, files: KernelFiles, process: Path) -> None:
+        self._files = files
+        self.readings = Readings((names.CONTAINER_MEMORY_LIMIT, ()), (names.CONTAINER_MEMORY, ()))
+        self.free = math.inf
+        levels: list[Path] = []
+        with contextlib.suppress(OSError):
+            levels = _folders(process, "memory")
+            self._v1 = bool(levels)
+            levels = levels or _folders(process, "")
+        self._folder = min(map(str, levels), key=self._limit, default="")
+
+    def _limit(self, folder: str) -> float:
+        name = "memory.limit_in_bytes" if self._v1 else "memory.max"
+        text = self._files.read(f"{folder}/{name}").strip()
+        return int(text) if text.isdigit() and int(text) < _NO_MEMORY_LIMIT else math.inf
+
+    def sample(self, now_ns: int) -> None:
+        self.free = math.inf
+        if not self._folder or (limit := self._limit(self._folder)) == math.inf:
+            return
+        name, prefix = ("usage_in_bytes", b"total_") if self._v1 else ("current", b"")
+        if charged := self._files.read(f"{self._folder}/memory.{name}"):
+            stat = _counts(self._files.read(f"{self._folder}/memory.stat", 8192))
+            cache = sum(stat.get(prefix + key, 0) for key in (b"active_file", b"inactive_file"))
+            used = max(int(charged) - cache, 0)
+            self.free = max(limit - used, 0)
+            self.readings.add(now_ns, (limit, used))
+
+
 class Container:
     """Follows the level with the tightest quota: a pod's or a Slurm job's binds those below it."""
 
@@ -37,6 +74,7 @@ class Container:
             (names.PERIODS, ()),
             (names.THROTTLED_PERIODS, ()),
         )
+        self.memory = _Memory(files, process)
         self._baseline: list[float] = []
         self.limit = math.inf
         self.used = 0.0
@@ -59,9 +97,9 @@ class Container:
         return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else math.inf
 
     def sample(self, now_ns: int) -> None:
-        if not self._folder or not (words := self._files.read(f"{self._folder}/cpu.stat").split()):
+        self.memory.sample(now_ns)
+        if not self._folder or not (stat := _counts(self._files.read(f"{self._folder}/cpu.stat"))):
             return
-        stat = dict(zip(words[::2], map(int, words[1::2]), strict=False))
         if self._v1:
             used = int(self._files.read(self._accounting) or 0) / 1e9
             throttled = stat.get(b"throttled_time", 0) / 1e9
@@ -75,4 +113,5 @@ class Container:
             self._readings.add(now_ns, (self.limit, *since))
 
     def drain(self, node: Origin) -> Iterator[Samples]:
-        return self._readings.drain(node)
+        yield from self._readings.drain(node)
+        yield from self.memory.readings.drain(node)

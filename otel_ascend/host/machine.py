@@ -39,7 +39,7 @@ class Machine:
         self._totals = self._drained = [0.0] * (len(MODES) + 1)
         self._core_lines = b""
         self._time_ns = 0
-        self.cores = 0
+        self.cores = self.available_memory = 0
 
     def sample(self, now_ns: int) -> None:
         stat = self._files.read(f"{self._proc}/stat", _STAT_BYTES)
@@ -58,6 +58,7 @@ class Machine:
         self._core_lines = stat[: stat.find(b"\nintr")]
         self._time_ns, self.cores = now_ns, self._core_lines.count(b"\ncpu")
         total, free, available = (int(kilobytes) * 1024 for kilobytes in memory.groups())
+        self.available_memory = available
         usage = (total - available, max(available - free, 0), min(free, available))
         runnable = _number_after(stat, b"\nprocs_running ")
         self._readings.add(now_ns, (*self._totals, runnable, *usage, total, self.cores))

@@ -68,6 +68,7 @@ class Stage:
 class Rank:
     def __init__(self) -> None:
         self.pid = 0
+        self.private_memory = 0  # resident, less mapped files and shared memory
         self.stages: dict[str, Stage] = {}
         self._cpu = (0.0, 0.0)
         self._readings = Readings(
@@ -97,6 +98,7 @@ class Rank:
             schedule = files.read(folder + "/schedstat").split()
             waited = int(schedule[1]) / 1e9 if schedule else None
             threads = files.count_folders(folder + "/task")
+            self.private_memory = (int(pages[1]) - int(pages[2])) * PAGE
             rest = (threads, int(pages[0]) * PAGE, int(pages[1]) * PAGE, waited)
         if any(self._cpu):
             self._readings.add(now_ns, (*self._cpu, *rest))

@@ -76,7 +76,7 @@ class HostSampler:
         return records
 
     def _load(self, origin: Origin, rank: Rank) -> dict[str, Any] | None:
-        """What `input_bound` needs to know of the time since the last such account."""
+        """What the rules need to know of the time since the last such account."""
         then = self._totals.get(origin)
         seconds = (self._time_ns - then.time_ns) / 1e9 if then else 0.0
         machine, container = self._machine, self._container
@@ -99,6 +99,8 @@ class HostSampler:
             "machine_busy": 1 - (now.machine_idle - then.machine_idle) / seconds / machine.cores,
             "free_cores": max(0.0, min(idle, unused_quota)),
             "quota": container.limit if unused_quota < idle else None,
+            "memory": rank.private_memory,
+            "memory_free": min(machine.available_memory, container.memory.free),
             "stages": {
                 name: (total - then.stages.get(name, 0.0)) / seconds / workers
                 for name, total in now.stages.items()

@@ -15,11 +15,17 @@ def accounts(tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1]), signals
 
 
-@pytest.mark.parametrize("stage", ["GeneratorOp", "MapOp", "MapOp#2"])
-def test_an_operator_has_the_time_of_its_function_and_little_more(accounts, stage):
+@pytest.mark.parametrize("stage", ["GeneratorOp", "MapOp"])
+def test_an_operator_has_the_time_that_the_kernel_accounts(accounts, stage):
     spent, signals = accounts
     ours = signals.total("training.pipeline.cpu.time", where={"training.pipeline.stage": stage})
-    assert 0.95 * spent[stage] <= ours <= 1.1 * spent[stage]
+    assert ours == pytest.approx(spent[stage], rel=0.05)
+
+
+def test_an_operator_with_a_pool_has_its_process_and_the_thread_that_feeds_it(accounts):
+    spent, signals = accounts
+    ours = signals.total("training.pipeline.cpu.time", where={"training.pipeline.stage": "MapOp#2"})
+    assert spent["MapOp#2"] <= ours <= 1.1 * spent["MapOp#2"]
 
 
 def test_operators_in_cpp_share_a_stage(accounts):

@@ -87,16 +87,28 @@ class Kernel:
         self.write("proc/meminfo", "MemTotal: 100 kB\nMemFree: 20 kB\nMemAvailable: 70 kB\n")
         process = f"proc/{os.getpid()}"
         if version == 1:
-            self.write(f"{process}/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/kube/pod/job\n0::/\n")
-            mount = f"/kube {root}/cg rw shared:9 - cgroup cgroup rw,cpu,cpuacct"
+            self.write(
+                f"{process}/cgroup", "3:cpuset:/\n2:cpu,cpuacct,memory:/kube/pod/job\n0::/\n"
+            )
+            mount = f"/kube {root}/cg rw shared:9 - cgroup cgroup rw,cpu,cpuacct,memory"
             for level, quota in (("", -1), ("pod", 200_000), ("pod/job", 300_000)):
                 self.write(f"cg/{level}/cpu.cfs_quota_us", f"{quota}\n")
                 self.write(f"cg/{level}/cpu.cfs_period_us", "100000\n")
+                self.write(f"cg/{level}/memory.limit_in_bytes", "9223372036854771712\n")
+            self.write("cg/pod/memory.limit_in_bytes", "50000\n")
+            self.write("cg/pod/memory.usage_in_bytes", "49000\n")
+            cache = "active_file 1\ntotal_active_file 2000\ntotal_inactive_file 7000\n"
+            self.write("cg/pod/memory.stat", cache)
         else:
             self.write(f"{process}/cgroup", "0::/pod/job\n")
             mount = f"/ {root}/cg rw - cgroup2 cgroup2 rw"
             self.write("cg/pod/cpu.max", "200000 100000\n")
             self.write("cg/pod/job/cpu.max", "max 100000\n")
+            self.write("cg/pod/job/memory.max", "max\n")
+            self.write("cg/pod/memory.max", "50000\n")
+            self.write("cg/pod/memory.current", "49000\n")
+            self.write("cg/pod/memory.stat", "file 20000\nactive_file 2000\ninactive_file 7000\n")
+        self.write(f"{process}/statm", "900 500 200 1 0 1 0\n")
         self.write(f"{process}/mountinfo", f"1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {mount}\n")
 
     def write(self, name, text):
@@ -136,8 +148,11 @@ def test_machine_and_container(tmp_path, version):
         ("training.container.cpu.limit",): 2,
         ("training.container.cpu.throttled.time",): 0.5,
         ("training.container.cpu.throttled.periods",): 8,
+        ("training.container.memory.limit",): 50_000,
+        ("training.container.memory.usage",): 40_000,
     }
     assert {key: found[key] for key in expected} == pytest.approx(expected)
     load = found[LOAD_FACT]
     assert (load["machine_busy"], load["free_cores"]) == pytest.approx((0.47, 0.1))
     assert load["quota"] == 2
+    assert (load["memory"], load["memory_free"]) == (300 * os.sysconf("SC_PAGE_SIZE"), 10_000)

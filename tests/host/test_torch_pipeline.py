@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -27,11 +31,29 @@ def test_a_stage_has_the_time_that_the_kernel_accounts(accounts, dataset):
 
 def test_the_rank_and_its_workers_are_described(accounts):
     kernel, signals = accounts
-    assert kernel["own"] <= signals.total("process.cpu.time") <= kernel["own"] + 1.5
+    assert kernel["own"] <= signals.total("process.cpu.time") <= kernel["own"] * 1.5  # and its exit
     where = {STAGE: "DataLoader(Persistent)"}
     assert signals.total("training.pipeline.worker.count", where=where) == 2
     assert signals.total("training.pipeline.queue.limit", where=where) == 4
     assert signals.total("system.cpu.time") > 0
+
+
+@pytest.fixture
+def public_folder():
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
+
+
+def unprivileged(home):
+    """Options that make root run a command as nobody, if nobody can run these interpreters."""
+    nobody = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": home}
+    try:
+        for python in (sys.executable, TORCH_PYTHON):
+            subprocess.run([python, "-c", f"open({__file__!r})"], check=True, **nobody)
+    except (PermissionError, subprocess.CalledProcessError):
+        return {}
+    return nobody | {"env": {"HOME": home}}
 
 
 def input_findings(signals):
@@ -46,13 +68,16 @@ def input_findings(signals):
         ("wait", 0, "read_shard", "waiting"),
     ],
 )
-def test_the_slow_function_is_named(tmp_path, trouble, workers, function, activity):
-    _, signals = observe(tmp_path, TORCH_PYTHON, JOBS / "torch_input.py", trouble, workers)
+def test_the_slow_function_is_named(public_folder, trouble, workers, function, activity):
+    job = (TORCH_PYTHON, JOBS / "torch_input.py", trouble, workers)
+    _, signals = observe(public_folder, *job, **unprivileged(public_folder))
     [finding] = input_findings(signals)
     assert finding["where"].startswith("torch_input.py:")
     assert finding["where"].endswith(f" in {function}")
     assert "DataLoader(Images)" in finding["summary"]
     assert activity in finding["summary"]
+    assert finding["evidence"]["workers"] == workers
+    assert ("Raise num_workers" in finding["advice"]) != ("No core is free" in finding["advice"])
 
 
 def test_only_the_starved_rank_is_blamed(tmp_path):
