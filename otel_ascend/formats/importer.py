@@ -22,10 +22,14 @@ _CLOCK_NOTES = {
     " and their starts are estimates",
 }
 # The names that the tools give to files we need: unrecognised, such a file is broken.
-_EXPECTED = re.compile(
-    r"(kernel_details|op_summary[\d_]*|step_trace_time)\.csv|trace_view\.json"
-    r"|(ascend_\w+_profiler|msprof)[\d_]*\.db|msprof[\d_]+\.json"
-)
+_EXPECTED = {
+    r"(kernel_details|op_summary[\d_]*)\.csv": (
+        "it has no header with a name, a type or core, a start time and a duration"
+    ),
+    r"step_trace_time\.csv": "it has no header with Step, Computing, Communication and Free",
+    r"(trace_view|msprof[\d_]+)\.json": "it is no Chrome trace",
+    r"(ascend_\w+_profiler|msprof)[\d_]*\.db": "it is no database of tasks or host operators",
+}
 _UNUSED = re.compile(
     r"\w+_statistic|operator_(details|memory)|npu_(module_)?mem|l2_cache|communication(_matrix|\.json)"
 )
@@ -97,9 +101,9 @@ class Import:
                 self._found[format].append(file)
                 return
         hint = next((hint for magic, hint in _WRAPPED.items() if head.startswith(magic)), "")
-        if _EXPECTED.fullmatch(file.path.name):
-            cause = "its content is not what its name says" if head else "it is empty"
-            raise UserError(hint or cause)
+        for name, cause in _EXPECTED.items():
+            if re.fullmatch(name, file.path.name):
+                raise UserError(hint or (cause if head else "it is empty"))
         if hint:
             file.skip(hint)
         elif file.path.suffix == ".done" or file.path.name.startswith("end_info"):

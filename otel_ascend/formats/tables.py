@@ -44,7 +44,7 @@ def decode(text: bytes) -> str:
 
 
 def texts(combination: bytes) -> list[str]:
-    return [cell.strip(' \t"') for cell in decode(combination).split("\0")]
+    return [cell.strip(' \t"\0') for cell in decode(combination).split("\x1f")]
 
 
 class Header(NamedTuple):
@@ -91,7 +91,7 @@ class Rows:
     def numbered(self, keys: Sequence[str], number_of: Callable[[bytes], int]) -> Ints:
         """Calls `number_of` once for each distinct combination of these cells; see `texts`."""
         parts = [self.cells[key] if key in self else b"" for key in keys]
-        joined = pc.binary_join_element_wise(*parts, b"\0", null_handling="replace")
+        joined = pc.binary_join_element_wise(*parts, b"\x1f", null_handling="replace")
         encoded = joined.dictionary_encode()
         numbers = np.array(list(map(number_of, encoded.dictionary.to_pylist())), np.int64)
         return np.asarray(numbers[encoded.indices.to_numpy()])
@@ -138,12 +138,13 @@ class Rows:
 
     def _normalised(self, cells: pa.Array) -> pa.Array:
         """Numbers with a decimal point and no padding, thousands separators or text marker."""
+        was_number = pc.invert(pc.ends_with(cells, "\t"))  # else it kept the profiler's spelling
         cells = pc.replace_substring_regex(cells, "[\\s'\"=\u00a0\u202f\u2019]", "")
         if self._decimal_comma is None and pc.any(pc.match_substring(cells, ",")).as_py():
             raise pa.ArrowInvalid("its commas could mark decimals or thousands")
         thousands = "." if self._decimal_comma else ","
         pattern = rf"^-?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([.,]\d+)?$"
-        grouped = pc.match_substring_regex(cells, pattern)
+        grouped = pc.and_(pc.match_substring_regex(cells, pattern), was_number)
         cells = pc.if_else(grouped, pc.replace_substring(cells, thousands, ""), cells)
         cells = pc.replace_substring(cells, ",", ".")
         return pc.if_else(pc.is_in(cells, pa.array(_NULLS)), None, cells)

@@ -10,7 +10,7 @@ from otel_ascend.formats.sqlite import MAGIC, opened
 
 _OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
 DEVICE_FOLDER = re.compile(r"device_(\d{1,9})")
-_APART_US = 15 * 60 * 10**6  # Loose files that begin further apart are of different captures.
+_APART_NS = 15 * 60 * 10**9  # Loose files that begin further apart are of different captures.
 _USUAL_WORDS = re.compile(
     r"kernel_details|op_summary|task_time|step_trace(_time)?|trace_view|communication|memory_record"
     r"|ascend_[a-z]+_profiler|profiler_(info|metadata)|msprof(_tx)?|analysis|hccl|rank|slice_\d+"
@@ -41,17 +41,19 @@ def _root(folder: Path) -> Path:
     return folder
 
 
-def _first_time_us(file: File) -> int | None:
+def _first_time_ns(file: File) -> int | None:
     try:
         with file.path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
         if head.startswith(MAGIC):
             with opened(file.path) as db:
-                return int(db.all("SELECT startNs FROM TASK LIMIT 1")[0][0]) // 1000
+                return int(db.all("SELECT startNs FROM TASK LIMIT 1")[0][0])
     except BAD_INPUT:
         return None
-    time = re.search(rb"(?<![\d.])1\d{15}(?!\d)", head)
-    return int(time[0]) if time and "slice" not in file.path.name else None
+    time = re.search(rb"(?<![\d.])(1\d{15})(?!\d)(?:\.(\d{1,3}))?", head)
+    if not time or "slice" in file.path.name:
+        return None
+    return int(time[1] + (time[2] or b"").ljust(3, b"0"))
 
 
 def _tag(file: File) -> str:
@@ -64,10 +66,10 @@ def _split(capture: Capture) -> Iterator[Capture]:
     if len(capture.files) == 1 or any(file.path.parent != capture.root for file in capture.files):
         yield capture
         return
-    times = {file: _first_time_us(file) for file in capture.files}
+    times = {file: _first_time_ns(file) for file in capture.files}
     starts: list[int] = []
     for time in sorted(filter(None, times.values())):
-        if not starts or time - starts[-1] > _APART_US:
+        if not starts or time - starts[-1] > _APART_NS:
             starts.append(time)
     copies: dict[object, str] = {}  # files of one kind that begin alike are copies
     tags = {

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from otel_ascend.errors import UserError
 from otel_ascend.formats import times
 from otel_ascend.formats.base import File
 from otel_ascend.formats.profiler.profile import Breakdown, Mark, Profile
@@ -26,6 +27,8 @@ def read_breakdown(file: File, profile: Profile) -> None:
     for rows in Table(file, kind_of).rows(["deviceid", "step", *BREAKDOWN]):
         rows = rows.having("computing")
         spent = np.rint(np.stack([rows.numbers(key) for key in BREAKDOWN], axis=1) * 1000)
+        if (abs(spent) > 1e18).any():
+            raise UserError("it has a time of centuries")
         keys = zip(rows.ids("deviceid").tolist(), rows.ids("step").tolist(), strict=True)
         found |= dict(zip(keys, map(Breakdown._make, np.nan_to_num(spent).tolist()), strict=True))
     profile.breakdowns |= found
