@@ -1,59 +1,31 @@
-"""The job that bench_step.py runs: `step_job.py LOOP STEPS`. It prints one line of JSON.
-
-Microseconds are lost in the noise between processes, so it takes the hooks out and puts them back
-between short blocks of steps, and compares neighbouring blocks.
-"""
+"""The job that bench_step.py runs: `step_job.py STEPS LOOP...`. It prints lines of JSON."""
 
 import json
 import os
-import statistics
 import sys
 import time
 
 import torch
+from stopwatch import BLOCK, Stopwatch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-
-BLOCK, WARM_UP = 40, 8
-
-
-class Stopwatch:
-    """Told of the end of each step."""
-
-    def __init__(self):
-        self.steps, self.blocks, self.start = 0, [], 0.0
-        self.hooks = sys.modules["otel_ascend.probe.hooks"].replaced
-
-    def tick(self):
-        self.steps += 1
-        if self.steps % BLOCK == WARM_UP:
-            self.start = time.thread_time()
-        elif self.steps % BLOCK == 0:
-            self.blocks.append((time.thread_time() - self.start) / (BLOCK - WARM_UP))
-            self.switch(on=len(self.blocks) % 2 == 0)
-
-    def switch(self, on):
-        for owner, name, original, ours in self.hooks if on else reversed(self.hooks):
-            setattr(owner, name, ours if on else original)
-
-    def result(self):
-        on, off = self.blocks[2::2], self.blocks[3::2]
-        added = statistics.median(a - b for a, b in zip(on, off, strict=False))
-        return {"added": added, "bare": statistics.median(off)}
 
 
 def loader(steps):
     return DataLoader(TensorDataset(torch.ones(steps, 4), torch.ones(steps, 1)), batch_size=1)
 
 
-def plain(steps, tick, modules=0):
-    model = nn.Sequential(nn.Linear(4, 1), *(nn.Identity() for _ in range(modules)))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for x, y in loader(steps):
+def train(model, optimizer, data, tick):
+    for x, y in data:
         optimizer.zero_grad()
         nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
         tick()
+
+
+def plain(steps, tick, modules=0):
+    model = nn.Sequential(nn.Linear(4, 1), *(nn.Identity() for _ in range(modules)))
+    train(model, torch.optim.SGD(model.parameters(), lr=0.01), loader(steps), tick)
 
 
 def many_modules(steps, tick):
@@ -119,19 +91,65 @@ def lightning(steps, tick):
     lightning.Trainer(max_steps=steps, barebones=True).fit(Model(), loader(steps))
 
 
-def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def by_hand(steps):
+    """The plain loop with the stock SDK's five spans and histograms in place of our hooks."""
+    from stock_sdk import hand_written
+
+    class Switch(Stopwatch):
+        on = True
+
+        def switch(self, on):
+            self.on = on
+            kept.clear()
+
+    stopwatch, (timed_step, kept) = Switch(), hand_written()
+    Stopwatch.switch(stopwatch, on=False)
+    model, batches = nn.Sequential(nn.Linear(4, 1)), iter(loader(steps))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    phases = (
+        lambda _: next(batches),
+        lambda batch: optimizer.zero_grad() or nn.functional.mse_loss(model(batch[0]), batch[1]),
+        lambda loss: loss.backward(),
+        lambda _: optimizer.step(),
+    )
+    for number in range(steps):
+        if stopwatch.on:
+            timed_step(number, phases)
+        else:
+            result = None
+            for phase in phases:
+                result = phase(result)
+        stopwatch.tick()
+    Stopwatch.switch(stopwatch, on=True)
+    return stopwatch
 
 
-if __name__ == "__main__":
-    loop, steps = globals()[sys.argv[1]], int(sys.argv[2])
-    if "--steady" in sys.argv:  # says when it is warm and when it is done, and waits each time
-        for count in (200, steps):
-            loop(count, int)
-            print(json.dumps({"resident": resident_bytes()}), flush=True)
-            sys.stdin.readline()
-    else:
-        stopwatch = Stopwatch()
-        loop(steps, stopwatch.tick)
-        print(json.dumps(stopwatch.result()))
+def steady(steps):
+    """Says when it is warm and when it is done, and waits for a line each time."""
+    model = nn.Linear(4, 1)
+    optimizer, data = torch.optim.SGD(model.parameters(), lr=0.01), loader(200)
+    for epochs in (1, steps // 200):
+        for _ in range(epochs):
+            train(model, optimizer, data, int)
+        with open("/proc/self/statm") as file:
+            resident = int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        others = time.process_time() - time.thread_time()
+        print(json.dumps({"resident": resident, "other_threads": others}), flush=True)
+        sys.stdin.readline()
+
+
+def main(steps, names):
+    for name in names:
+        if name == "steady":
+            return steady(steps)
+        if name == "by_hand":
+            stopwatch = by_hand(steps)
+        else:
+            stopwatch = Stopwatch()
+            globals()[name](steps, stopwatch.tick)
+            stopwatch.switch(on=True)
+        print(json.dumps({"loop": name, **stopwatch.result()}), flush=True)
+    return None
+
+
+main(int(sys.argv[1]), sys.argv[2:])

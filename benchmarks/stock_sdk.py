@@ -22,24 +22,33 @@ def _tracer():
     return provider.get_tracer("benchmark"), kept.spans
 
 
-def step_cost(steps=500, rounds=7):
-    """Five hand-written spans and five histogram points on the training thread, not exported."""
+def hand_written():
+    """A function that runs a step's four phases with five spans and histograms, and the spans."""
     tracer, kept = _tracer()
     meter = MeterProvider([InMemoryMetricReader()]).get_meter("benchmark")
     names = ("step", "data", "forward", "backward", "optimizer")
-    whole, *phases = [(name, meter.create_histogram(name, "s")) for name in names]
-    costs = []
+    whole, *parts = [(name, meter.create_histogram(name, "s")) for name in names]
+
+    def step(number, phases):
+        step_start, result = time.perf_counter(), None
+        with tracer.start_as_current_span(whole[0], attributes={"step": number}):
+            for (name, histogram), phase in zip(parts, phases, strict=True):
+                start = time.perf_counter()
+                with tracer.start_as_current_span(name):
+                    result = phase(result)
+                histogram.record(time.perf_counter() - start)
+        whole[1].record(time.perf_counter() - step_start)
+
+    return step, kept
+
+
+def step_cost(steps=500, rounds=7):
+    """Five hand-written spans and five histogram points on the training thread, not exported."""
+    (step, kept), phases, costs = hand_written(), [id] * 4, []
     for _ in range(rounds):
         begin = time.process_time()
         for number in range(steps):
-            step_start = time.perf_counter()
-            with tracer.start_as_current_span(whole[0], attributes={"step": number}):
-                for name, histogram in phases:
-                    start = time.perf_counter()
-                    with tracer.start_as_current_span(name):
-                        pass
-                    histogram.record(time.perf_counter() - start)
-            whole[1].record(time.perf_counter() - step_start)
+            step(number, phases)
         costs.append((time.process_time() - begin) / steps)
         kept.clear()
     return min(costs)

@@ -222,6 +222,10 @@ def _hook_saving(module: Any) -> None:
             hooks.wrap(module, name, phases.checkpoint)
 
 
+def _hook_fsdp(module: Any) -> None:
+    hooks.wrap(module.FullyShardedDataParallel, "clip_grad_norm_", values.gradient_norm)
+
+
 def install() -> None:
     optimizer = torch.optim.Optimizer
     compiler.transparent(_update)
@@ -231,6 +235,7 @@ def install() -> None:
     hooks.wrap(torch, "save", phases.checkpoint)
     for name in ("safetensors.torch", "torch.distributed.checkpoint"):
         imports.when_imported(name, _hook_saving)
+    imports.when_imported("torch.distributed.fsdp", _hook_fsdp)
     for name in _SCALERS:
         imports.when_imported(name, _hook_scalers)
     if any(hasattr(kind.step, "hooked") for kind in hooks.subclasses(optimizer)):  # we came late

@@ -98,8 +98,18 @@ def _can_copy(device: Any) -> bool:
 
 def note_once(name: str, value: Any, changes: bool = False) -> None:
     if _noted.get(name) != timeline.key:
-        _noted[name] = timeline.key
-        note(name, value, changes)
+        value = _unsharded(value)
+        if isinstance(value, (int, float)) or type(value) is _Tensor:
+            _noted[name] = timeline.key
+            note(name, value, changes)
+
+
+@guarded
+def _unsharded(value: Any) -> Any:
+    """A DTensor's own part, where that is all of it."""
+    if type(value).__name__ == "DTensor" and all(p.is_replicate() for p in value.placements):
+        return value._local_tensor
+    return value
 
 
 def note_loss(seen: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from otel_ascend.probe import hooks, phases
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.hooks import Function
-from otel_ascend.probe.pytorch import data
+from otel_ascend.probe.pytorch import data, values
 from otel_ascend.probe.timeline import DATA, timeline
 
 
@@ -74,5 +74,6 @@ def _batches(original: Function) -> Function:
 def install_accelerate(module: Any) -> None:
     for loader in (module.data_loader.DataLoaderShard, module.data_loader.DataLoaderDispatcher):
         hooks.wrap(loader, "__iter__", _batches)
+    hooks.wrap(module.Accelerator, "clip_grad_norm_", values.gradient_norm)
     for name in ("save_state", "save_model"):
         hooks.wrap(module.Accelerator, name, phases.checkpoint)
