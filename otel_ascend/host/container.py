@@ -13,7 +13,7 @@ from otel_ascend.records import Origin, Samples
 _NO_MEMORY_LIMIT = 1 << 62  # cgroup v1 has no word for it, only a huge number
 
 
-def _folders(process: Path, controller: str) -> list[Path]:
+def cgroup_folders(process: Path, controller: str) -> list[Path]:
     """The process's cgroup and its visible ancestors. No controller means cgroup v2."""
     lines = (line.split(":", 2) for line in (process / "cgroup").read_text().splitlines())
     groups = [Path(path) for _, used, path in lines if controller in used.split(",")]
@@ -39,9 +39,9 @@ class _Memory:
         self.free = math.inf
         levels: list[Path] = []
         with contextlib.suppress(OSError):
-            levels = _folders(process, "memory")
+            levels = cgroup_folders(process, "memory")
             self._v1 = bool(levels)
-            levels = levels or _folders(process, "")
+            levels = levels or cgroup_folders(process, "")
         self._folder = min(map(str, levels), key=self._limit, default="")
 
     def _limit(self, folder: str) -> float:
@@ -83,12 +83,12 @@ class Container:
             self._find(process)
 
     def _find(self, process: Path) -> None:
-        levels = _folders(process, "cpu")
+        levels = cgroup_folders(process, "cpu")
         self._v1 = bool(levels)
-        if levels := levels or _folders(process, ""):
+        if levels := levels or cgroup_folders(process, ""):
             level = min(range(len(levels)), key=lambda at: self._quota(str(levels[at])))
             self._folder = str(levels[level])
-            if accounting := _folders(process, "cpuacct"):
+            if accounting := cgroup_folders(process, "cpuacct"):
                 self._accounting = f"{accounting[min(level, len(accounting) - 1)]}/cpuacct.usage"
 
     def _quota(self, folder: str) -> float:

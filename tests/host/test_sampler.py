@@ -107,7 +107,7 @@ class Kernel:
             self.write("cg/pod/job/memory.max", "max\n")
             self.write("cg/pod/memory.max", "50000\n")
             self.write("cg/pod/memory.current", "49000\n")
-            self.write("cg/pod/memory.stat", "file 20000\nactive_file 2000\ninactive_file 7000\n")
+            self.write("cg/pod/memory.stat", "file 9999\nactive_file 2000\ninactive_file 7000\n")
         self.write(f"{process}/statm", "900 500 200 1 0 1 0\n")
         self.write(f"{process}/mountinfo", f"1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {mount}\n")
 

@@ -43,7 +43,7 @@ def pause() -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def _kind(file: str) -> int:
+def file_kind(file: str) -> int:
     if any(part in file for part in _LOOPS):
         return LOOP
     if "-packages/" in file and not file.startswith(_OURS):
@@ -54,7 +54,7 @@ def _kind(file: str) -> int:
 def _locate(frame: FrameType | None) -> tuple[Any, ...] | None:
     """The innermost function that is most the user's own, under the framework's loop, if any."""
     calls = []
-    while frame is not None and (kind := _kind(frame.f_code.co_filename)) != LOOP:
+    while frame is not None and (kind := file_kind(frame.f_code.co_filename)) != LOOP:
         code = frame.f_code
         calls.append((kind, code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
         frame = frame.f_back

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from otel_ascend.catalog.host import EPOCH_FACT, PROFILE_FACT, STATE_FACT
-from otel_ascend.probe import startup, wire
+from otel_ascend.probe import startup, threads, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.pipeline.stacks import Burst, Target, pause
@@ -25,7 +25,7 @@ from otel_ascend.probe.plan import plan
 from otel_ascend.probe.timeline import DATA, timeline
 
 MAX_STAGES = 12  # Each is five series.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
 # A thread takes its time since our last look with it when it ends: at most this share of its life.
 _PAUSE_OVER_AGE = 1 / 40
 _BURSTS_IN_A_ROW, _SECONDS_FOR_A_BURST = 6, 4.0
@@ -65,7 +65,7 @@ class Pipeline:
             if self._started and self.rate and not self._watching:
                 if self._leave not in link.on_leave:
                     link.on_leave.append(self._leave)
-                _thread.start_new_thread(self._watch, ())
+                threads.start(self._watch)
                 self._watching = True
             elif self.rate != rate:
                 self.look_often()
@@ -166,7 +166,7 @@ class Pipeline:
         self.count_threads()
         self._forward_replies()
         if self._looked >= self._publish_at:
-            self._publish_at = self._looked + 0.5 / self.rate
+            self._publish_at = self._looked + 0.9 / self.rate
             self.publish()
 
     def _threads_at_work(self, starved: bool) -> list[tuple[str, list[Target]]]:
