@@ -70,6 +70,12 @@ def find_header(head: bytes, wanted: Callable[[Collection[str]], object]) -> Hea
     return None
 
 
+def _only_decimal(mark: str) -> str:
+    """A pattern for the numbers in which this mark cannot stand for thousands."""
+    other = "." if mark == "," else ","
+    return rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
+
+
 class Rows:
     """A block of a table. Cells stay bytes until they are asked for."""
 
@@ -138,13 +144,15 @@ class Rows:
 
     def _normalised(self, cells: pa.Array) -> pa.Array:
         """Numbers with a decimal point and no padding, thousands separators or text marker."""
-        was_number = pc.invert(pc.ends_with(cells, "\t"))  # else it kept the profiler's spelling
         cells = pc.replace_substring_regex(cells, "[\\s'\"=\u00a0\u202f\u2019]", "")
-        if self._decimal_comma is None and pc.any(pc.match_substring(cells, ",")).as_py():
+        has_commas = pc.match_substring(cells, ",").true_count
+        if self._decimal_comma is None and has_commas:
             raise pa.ArrowInvalid("its commas could mark decimals or thousands")
-        thousands = "." if self._decimal_comma else ","
+        # A column that the spreadsheet took for text keeps its decimal points.
+        kept = not has_commas and pc.match_substring_regex(cells, _only_decimal(".")).true_count
+        thousands = "." if self._decimal_comma and not kept else ","
         pattern = rf"^-?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([.,]\d+)?$"
-        grouped = pc.and_(pc.match_substring_regex(cells, pattern), was_number)
+        grouped = pc.match_substring_regex(cells, pattern)
         cells = pc.if_else(grouped, pc.replace_substring(cells, thousands, ""), cells)
         cells = pc.replace_substring(cells, ",", ".")
         return pc.if_else(pc.is_in(cells, pa.array(_NULLS)), None, cells)
@@ -183,9 +191,7 @@ class Table:
         ]
         text = "\n".join(cell.strip() for cell in cells if re.fullmatch(r" *[\d.,]+ *", cell))
         for mark in ",.":
-            other = "." if mark == "," else ","
-            only_decimal = rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
-            if re.search(only_decimal, text, re.MULTILINE):
+            if re.search(_only_decimal(mark), text, re.MULTILINE):
                 return mark == ","
         return True if "," in text and self._delimiter == ";" else None
 

@@ -38,11 +38,8 @@ SAVED = {
     "semicolons": as_csv(ROWS, ";"),
     "decimal commas": as_csv(cells(decimal_commas), ";"),
     "decimal commas in times too": as_csv(cells(decimal_commas, cells(str.strip)), ";"),
-    "decimal commas, and a column that stayed text": as_csv(
-        cells(
-            decimal_commas, [[*r[:DURATION], r[DURATION] + "\t", *r[DURATION + 1 :]] for r in ROWS]
-        ),
-        ";",
+    "decimal commas in one column": as_csv(
+        cells(lambda cell: "0,125" if cell == "0.125" else cell), ";"
     ),
     "padded with zero bytes": as_csv(ROWS).replace("_Cast,", "_Cast\0,"),
     "thousands": as_csv(cells(lambda c: f"{float(c):,.3f}" if re.fullmatch(r"\d+\.\d+", c) else c)),

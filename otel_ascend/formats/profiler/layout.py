@@ -36,7 +36,7 @@ def _root(folder: Path) -> Path:
         has_results = (folder / "timeline").is_dir() or (folder / "summary").is_dir()
         inside = parent.name.startswith("PROF_") and _root(parent) != parent
         return _root(parent) if inside or not (has_results or any(folder.glob("*.csv"))) else folder
-    if _is_framework_folder(parent) and not _is_framework_folder(folder):
+    if not _is_framework_folder(folder) and _is_framework_folder(parent):
         return parent
     return folder
 
