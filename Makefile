@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
-PYTEST := $(BIN)/pytest -q -n 2
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 TORCH := torch==2.16.0
 
 # Without cached bytecode, each job under test would compile PyTorch anew.
@@ -59,7 +59,8 @@ $(BIN)/uv:
 
 .venv-frameworks/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(INSTALL) --python $(@D) $(TORCH) transformers accelerate lightning opentelemetry-distro --editable .
+	$(INSTALL) --python $(@D) $(TORCH) transformers accelerate lightning ipython megatron-core \
+		opentelemetry-distro --editable .
 	touch $@
 
 .venv-mindspore/.installed: | $(BIN)/uv

@@ -11,8 +11,7 @@ import numpy as np
 from otel_ascend.agent.cases import Cases, event_of
 from otel_ascend.agent.launch import Launch
 from otel_ascend.agent.track import Track
-from otel_ascend.catalog import core
-from otel_ascend.catalog.training import COLLECTIVE_COUNT
+from otel_ascend.catalog import core, training
 from otel_ascend.diagnose.rules import all_rules
 from otel_ascend.errors import say
 from otel_ascend.otlp.documents import write_document
@@ -74,7 +73,7 @@ class Pipeline:
         self._series: dict[tuple[int, str, Pairs], int] = {}
         self._sample_rows: list[tuple[int, int, float]] = []
         self._losses: Counter[tuple[str, str]] = Counter()
-        self._rules = all_rules(settings)
+        self._rules = all_rules(settings, self._imported)
         self._cases = Cases(self.summary.cases)
         self._has_manifest = False
 
@@ -101,11 +100,14 @@ class Pipeline:
                 entry.track.meter.add(core.DROPPED, record.amount, labels)
             case Fact(name="peak_flops"):
                 entry.track.totals.peak_flops = record.data["value"]
+            case Fact(name=training.STAGE_FACT):
+                totals = entry.track.totals.summary
+                totals.pipelined, totals.stage = True, record.data["stage"]
             case Pulse():
                 self._advance(entry, record.time_ns, record.time_ns)
                 entry.track.meter.set(core.RUNNING, 1)
                 if record.collectives:
-                    entry.track.meter.set(COLLECTIVE_COUNT, record.collectives)
+                    entry.track.meter.set(training.COLLECTIVE_COUNT, record.collectives)
             case Ended():
                 entry.track.end()
                 entry.now_ns = max(entry.now_ns, record.time_ns)
@@ -155,6 +157,8 @@ class Pipeline:
     def close(self) -> None:
         for entry in self._entries.values():
             entry.track.end()
+        for rule in self._rules:
+            rule.close()
         self.settle()
         for entry in self._entries.values():
             if entry.changed or not (self._imported or entry.track.meter.ended):
@@ -196,15 +200,21 @@ class Pipeline:
         entry.now_ns = now_ns
 
     def _close_steps(self, entry: _Entry, steps: Steps) -> None:
-        rows = entry.track.close_steps(steps)
+        rows, kernels, checkpoints = entry.track.close_steps(steps)
         self._advance(entry, int(steps.start_ns[0]), max(entry.now_ns, int(steps.end_ns[-1])))
         if len(rows):
             rows["origin"] = entry.index
             self.recording.write_rows("steps", rows)
             # Steps under a profiler that the user asked for are slow on purpose.
-            calm = rows[entry.track.tracer.undisturbed(steps.key)]
-            for rule in self._rules if len(calm) else ():
-                rule.steps(steps.origin, calm)
+            if not (calm := entry.track.tracer.undisturbed(steps.key)).all():
+                rows = rows[calm]
+                kernels = kernels and kernels._replace(seconds=kernels.seconds[calm])
+            for rule in self._rules if len(rows) else ():
+                if kernels:
+                    rule.kernels(steps.origin, kernels)
+                rule.steps(steps.origin, rows)
+            for seconds in checkpoints:
+                self.feed(Fact(steps.origin, core.CHECKPOINT, entry.now_ns, {"seconds": seconds}))
 
     def _add_samples(self, entry: _Entry, samples: Samples) -> None:
         key = (entry.index, samples.metric.name, samples.attributes)
@@ -248,7 +258,8 @@ class Pipeline:
     def _review(self) -> None:
         now_ns = max((entry.now_ns for entry in self._entries.values()), default=0)
         findings = [finding for rule in self._rules for finding in rule.findings()]
-        for case, is_new in self._cases.review(findings, now_ns):
+        ranks = len({origin.rank for origin in self._entries} - {None})
+        for case, is_new in self._cases.review(findings, ranks, now_ns):
             finding = case.finding
             origins = (o for o in reversed(self._entries) if o.rank == finding.rank)
             entry = self._entry(next(origins, self.node))

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from otel_ascend import ids
 from otel_ascend.agent.device_time import DeviceTime, Intervals, intervals_of
 from otel_ascend.agent.held import Held, by_row, select
+from otel_ascend.agent.kernel_times import kernel_times
 from otel_ascend.agent.overflows import Overflows
 from otel_ascend.agent.sampling import REASONS, UNTRACED
 from otel_ascend.agent.totals import STEP_PHASE_NAMES, Totals
@@ -18,6 +19,7 @@ from otel_ascend.agent.tracer import FIRST_STEPLESS_KEY, Tracer
 from otel_ascend.catalog import SpanName, core, numerics
 from otel_ascend.catalog.index import declared
 from otel_ascend.catalog.training import STEP_VALUES
+from otel_ascend.diagnose.rule import KernelTimes
 from otel_ascend.otlp.envelope import Envelope
 from otel_ascend.otlp.events import encode_event
 from otel_ascend.otlp.metrics import Meter
@@ -45,6 +47,14 @@ _DEVICE_ATTRIBUTES = (core.STEP_COMPUTING, core.STEP_COMMUNICATION, core.STEP_ID
 def _own_span_names() -> frozenset[str]:
     """Spans that are rare enough to be traces of their own outside a step."""
     return frozenset(declared(SpanName)) - {core.DATA, core.FORWARD, core.BACKWARD, core.OPTIMIZER}
+
+
+class Closed(NamedTuple):
+    """Of the steps that completed."""
+
+    rows: NDArray[Any]  # for the step table
+    kernels: KernelTimes | None
+    late_checkpoints_s: list[float]
 
 
 class Track:
@@ -87,8 +97,7 @@ class Track:
             root = ids.trace_ids(self._seed, event.step)
         self.envelope.write("logs", [(encode_event(event, root), 1)])
 
-    def close_steps(self, steps: Steps) -> NDArray[Any]:
-        """Gives the completed steps' rows for the step table."""
+    def close_steps(self, steps: Steps) -> Closed:
         steps = self._note_overflows(steps)
         self._closed_key = int(steps.key[-1])
         ranges, stray_ranges = by_row(self._ranges.release(self._closed_key), steps.key)
@@ -98,16 +107,20 @@ class Track:
         self.totals.add_device(device_ns)
         self._write_traces(steps, ranges, kernels, device_ns)
         if steps.failure:
-            return np.zeros(0, STEP_ROW)
+            return Closed(np.zeros(0, STEP_ROW), None, [])
         # A checkpoint saved after an evaluation is its step's child, but not part of its time.
+        saves = []
         if (after := ranges.start_ns >= steps.end_ns[ranges.step]).any():
-            self._count_phases_outside_steps(ranges.take(after))
+            self._count_phases_outside_steps(late := ranges.take(after))
+            saved = np.array([label.name == core.CHECKPOINT for label in late.labels])[late.label]
+            saves = (np.bincount(late.step, saved * (late.end_ns - late.start_ns)) / 1e9).tolist()
             ranges = ranges.take(~after)
         phase_ns = _phase_times(ranges, len(steps))
         self.totals.add_steps(steps, phase_ns)
         if "metrics" not in self.origin.own:
             self.meter.time_steps((steps.end_ns - steps.start_ns) / 1e9)
-        return _table_rows(steps, phase_ns, device_ns)
+        times = kernel_times(kernels, len(steps)) if len(kernels) else None
+        return Closed(_table_rows(steps, phase_ns, device_ns), times, list(filter(None, saves)))
 
     def end(self) -> None:
         self._write_stepless(self._ranges.release(math.inf), self._kernels.release(math.inf))

@@ -16,6 +16,7 @@ COMMANDS = {
     "import": ("import_", "Read files and folders that Ascend's tools wrote."),
     "report": ("report", "Summarise recordings."),
     "send": ("send", "Deliver what a recording has not yet delivered."),
+    "capture": ("capture", "Ask a running job for full detail over its next steps."),
     "node": ("node", "Export device health for this machine."),
     "doctor": ("doctor", "Say what works on this machine, and how to fix what does not."),
     "verify": ("verify", "On an NPU, check live kernels against the vendor's profiler."),
@@ -35,6 +36,8 @@ def _dispatch(words: list[str]) -> int:
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
+            if name != "run":  # NumPy's threads cost 60 ms; a job's environment stays its own
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             module = importlib.import_module(f"otel_ascend.cli.{module_name}")
             module.configure(command)
             command.set_defaults(execute=module.execute)

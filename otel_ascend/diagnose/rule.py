@@ -1,17 +1,28 @@
 """What a kind of finding implements. Rules are pickled with the agent and must stay bounded."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from otel_ascend.records import Ended, Event, Fact, Finding, Origin, Pulse, Samples
+from otel_ascend.records import Ended, Event, Fact, Finding, Floats, Origin, Pulse, Samples
 from otel_ascend.settings import Settings
 
 Evidence = Samples | Event | Fact | Pulse | Ended
 
 
+class KernelTimes(NamedTuple):
+    types: list[tuple[str, bool]]  # of compute kernels, and whether they ran on the AI CPU
+    seconds: Floats  # by step and type
+    collectives: set[str]
+    link_bytes: float  # of large transfers, where the source tells their speed
+    link_s: float
+
+
 class Rule:
+    def kernels(self, origin: Origin, times: KernelTimes) -> None:
+        """Takes the kernels, if any, of the steps that follow at once."""
+
     def steps(self, origin: Origin, rows: NDArray[Any]) -> None:
         """Takes completed steps, as `records.STEP_ROW`: one or thousands at a time."""
 
@@ -20,6 +31,9 @@ class Rule:
 
     def follow(self, settings: Settings) -> None:
         """Takes the settings when they change while the job runs."""
+
+    def close(self) -> None:
+        """Nothing more comes, and `findings` is asked one last time."""
 
     def findings(self) -> Iterable[Finding]:
         """What holds now. A kind and rank is raised when first given and cleared when left out."""

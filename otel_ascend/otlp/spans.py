@@ -50,12 +50,8 @@ def _describe(label: Label | Operator) -> tuple[str, dict[str, Any]]:
 @functools.lru_cache(maxsize=1 << 14)
 def _template(label: Label | Operator, tail_bytes: int) -> bytes:
     name, attributes = _describe(label)
-    fixed = Span(
-        name=valid_text(name),
-        kind=Span.SPAN_KIND_INTERNAL,
-        flags=_FLAGS,
-        attributes=key_values(attributes.items()),
-    ).SerializeToString()
+    head = Span(name=valid_text(name), kind=Span.SPAN_KIND_INTERNAL, flags=_FLAGS)
+    fixed = head.SerializeToString() + b"".join([_attribute(*pair) for pair in attributes.items()])
     return delimit(2, len(fixed) + tail_bytes) + fixed + bytes(tail_bytes)
 
 
@@ -95,8 +91,8 @@ class _Tail:
         return np.frombuffer(block, f"V{size}")
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
-def _attribute(name: str, example: float) -> bytes:
+@functools.lru_cache(maxsize=1 << 14, typed=True)
+def _attribute(name: str, example: Any) -> bytes:
     return Span(attributes=key_values([(name, example)])).SerializeToString()
 
 

@@ -32,6 +32,8 @@ class OriginTotals(msgspec.Struct):
     device_ns: dict[str, int] = {}
     operators: dict[str, OperatorTotal] = {}
     values: dict[str, float] = {}  # the sum of a counter, the last finite value of a gauge
+    pipelined: bool = False
+    stage: int | None = None  # of a model pipeline, where known
 
     def training_ns(self) -> int:
         return self.step_ns - self.phase_ns.get("checkpoint", 0)

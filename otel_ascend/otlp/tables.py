@@ -19,9 +19,9 @@ HEADERS = {
 }
 
 
-def read_rows(folder: Path, table: Table) -> Iterator[NDArray[Any]]:
-    """The whole rows of each segment, oldest first."""
-    for number in segment_numbers(folder, table):
+def read_rows(folder: Path, table: Table, newest_first: bool = False) -> Iterator[NDArray[Any]]:
+    """The whole rows of each segment."""
+    for number in sorted(segment_numbers(folder, table), reverse=newest_first):
         try:
             header, _, body = segment_path(folder, table, number).read_bytes().partition(b"\n")
         except FileNotFoundError:  # evicted at the size cap since it was listed

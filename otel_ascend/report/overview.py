@@ -14,6 +14,7 @@ from otel_ascend.otlp.segments import ITEMS
 from otel_ascend.otlp.summary import DURATION_BUCKETS_PER_E, Loss, OriginTotals
 from otel_ascend.records import Finding
 from otel_ascend.report.recordings import Node
+from otel_ascend.report.verdict import findings_of
 
 
 class Kernels(Struct):
@@ -161,7 +162,6 @@ def overview_of(nodes: Sequence[Node], folder: Path) -> Overview:
         if origin.rank is not None:
             launches[origin.rank].append(origin)
     ranks = [_rank(number, launches[number]) for number in sorted(launches)]
-    cases = sorted((c for s in summaries for c in s.cases), key=lambda case: case.raised_ns)
     drops = _drops(nodes)
     return Overview(
         run_id=nodes[-1].manifest.run_id,
@@ -171,7 +171,7 @@ def overview_of(nodes: Sequence[Node], folder: Path) -> Overview:
         steps=max((rank.steps for rank in ranks), default=0),
         ranks=ranks,
         kernels=_all_kernels(origins),
-        findings=[case.finding for case in cases],
+        findings=findings_of(nodes),
         dropped=sum(loss.count for loss in drops),
         drops=drops,
         aged_out=dict(_sum(summary.aged_out for summary in summaries)),

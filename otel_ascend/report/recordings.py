@@ -18,8 +18,8 @@ class Node(NamedTuple):
     manifest: Manifest
     summary: Summary
 
-    def rows(self, table: Table) -> Iterator[NDArray[Any]]:
-        return read_rows(self.folder, table)
+    def rows(self, table: Table, newest_first: bool = False) -> Iterator[NDArray[Any]]:
+        return read_rows(self.folder, table, newest_first)
 
 
 def open_nodes(path: Path) -> list[Node]:

@@ -9,27 +9,13 @@ from otel_ascend.catalog.core import STEP_PHASES
 from otel_ascend.errors import printable
 from otel_ascend.records import DEVICE_STATES, Finding, phase_column
 from otel_ascend.report.overview import Overview, Rank
+from otel_ascend.units import duration, plural
 
 _WIDTH = 80
 _MAX_RANKS = 16
 _MAX_FINDINGS = 8
 _TOP_TYPES = 5
 _SOURCES = {"simulated": " (SIMULATED: no real device)", "imported": " (imported)"}
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
-        if seconds >= size * (2 if size > 1 else 1):
-            return f"{_three_digits(seconds / size)} {unit}"
-    return f"{_three_digits(seconds * 1e6)} us"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _share(part: float, whole: float) -> str:
@@ -65,7 +51,7 @@ def _headline(overview: Overview) -> str:
     times = [rank.step_s.median for rank in overview.ranks if rank.step_s]
     if times:
         lines.append(
-            f"{_count(overview.steps, 'step')} on {_count(len(overview.ranks), 'rank')}, "
+            f"{plural(overview.steps, 'step')} on {plural(len(overview.ranks), 'rank')}, "
             f"median {duration(statistics.median(times))} a step"
         )
         if overview.source == "live":
@@ -142,7 +128,7 @@ def _footer(overview: Overview, notices: bool) -> str:
 def render(overview: Overview, notices: bool = True) -> str:
     blocks = [_headline(overview), *map(_finding, overview.findings[:_MAX_FINDINGS])]
     if hidden := len(overview.findings[_MAX_FINDINGS:]):
-        blocks.append(f"... and {_count(hidden, 'more finding')}: see `report --json`")
+        blocks.append(f"... and {plural(hidden, 'more finding')}: see `report --json`")
     ranks = overview.ranks
     if len(ranks) > _MAX_RANKS:
         slowest = sorted(ranks, key=lambda rank: -(rank.step_s.mean if rank.step_s else 0))
