@@ -189,9 +189,14 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Iterable[str] = _FIELDS) -> None:
+def add_flags(
+    parser: argparse.ArgumentParser, names: Iterable[str] = _FIELDS, config: bool = True
+) -> None:
     group = parser.add_argument_group("settings")
-    group.add_argument("--config", metavar="FILE", help="A TOML, YAML or JSON file of settings.")
+    if config:
+        group.add_argument(
+            "--config", metavar="FILE", help="A TOML, YAML or JSON file of settings."
+        )
     for name in names:
         kind, doc = _FIELDS[name].metadata["kind"], _FIELDS[name].metadata["doc"]
         allowed = "" if kind is _TEXT else f" Takes {kind.allowed}."

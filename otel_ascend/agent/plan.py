@@ -7,6 +7,7 @@ from otel_ascend.settings import Settings, values_of
 
 STOPPED = {"trace": "none", "device_trace": "off", "profiler": False}  # what a limit leaves
 _KEPT_STAGES = 64
+_FIRST_PROFILED_KEY = 2  # only its first step shows that a process trains
 
 
 class Plan:
@@ -21,7 +22,10 @@ class Plan:
         earlier = [stage for stage in self._stages if stage[0] < key]
         self._stages = [*earlier[-_KEPT_STAGES:], (key, settings)]
         if settings.profiler:
-            self.amend(key + settings.profiler_steps, {"profiler": False})
+            begin = max(key, _FIRST_PROFILED_KEY)
+            self.amend(key, {"profiler": False})
+            self.amend(begin, {"profiler": True})
+            self.amend(begin + settings.profiler_steps, {"profiler": False})
         if settings.step_limit:
             self.amend(key + settings.step_limit, STOPPED)
         self.changed_at = key

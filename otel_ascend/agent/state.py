@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from otel_ascend.agent.control import Control
 from otel_ascend.agent.launch import Launch
 from otel_ascend.agent.no_step import why_no_step
 from otel_ascend.agent.pipeline import Pipeline
+from otel_ascend.agent.profiles import Profiles
 from otel_ascend.agent.rank import Process
 from otel_ascend.bridge.dcmi.source import DeviceHealth
 from otel_ascend.host.sampler import HostSampler
@@ -31,8 +33,14 @@ class Agent:
         self._ended: set[str] = set()  # whose files go once the state is saved
         self._epoch_ns = 0
         live = launch.source == "live"
-        self._host = HostSampler() if live and settings.cpu_sample_rate else None
+        self._host = HostSampler() if live else None
         self._health = DeviceHealth(settings) if live else None
+        self.profiles = Profiles(self.pipeline)
+        self._control = Control(session, settings, self.pipeline, self.profiles)
+
+    @property
+    def settings(self) -> Settings:
+        return self._control.settings
 
     @classmethod
     def resume(cls, session: Path, settings: Settings, launch: Launch) -> "Agent":
@@ -49,8 +57,14 @@ class Agent:
         self._discover()
         return max((process.fill() for process in self._processes.values()), default=0)
 
+    def has_orders(self) -> bool:
+        """Whether a change of settings or a capture waits for the next tick."""
+        with self._guard("following the settings"):
+            return self._control.look(self._processes)
+        return False
+
     def sample_host(self) -> None:
-        if self._host and (ranks := self._ranks()):
+        if self._host and self.settings.cpu_sample_rate and (ranks := self._ranks()):
             with self._guard("CPU sampling"):
                 self._host.sample(time.time_ns(), self.pipeline.node, ranks)
 
@@ -77,6 +91,11 @@ class Agent:
         self._ended.update(ended)
         for name in ended:
             del self._processes[name]
+        with self._guard("reading a profile"):
+            self.profiles.poll()
+        if not final:
+            with self._guard("following the settings"):
+                self._control.act(self._processes)
         with self._guard("summing up"):
             self.pipeline.settle()
 
@@ -99,6 +118,9 @@ class Agent:
     def close(self) -> None:
         if self._health:
             self._health.close()
+        with self._guard("reading a profile"):
+            self.profiles.close()
+            self._control.close()
         if reason := why_no_step(self._session, self.pipeline.summary):
             self.pipeline.feed(Notice(reason))
         self.pipeline.close()
@@ -130,6 +152,8 @@ class Agent:
             if self._host and isinstance(record, Fact):
                 self._host.observe(record)
             self.pipeline.feed(record)
+            if isinstance(record, (Fact, Ended)):
+                self.profiles.observe(record)
 
     def _ranks(self) -> dict[int, Origin]:
         ranks = (process.rank for process in self._processes.values())

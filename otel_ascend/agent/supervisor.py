@@ -1,7 +1,6 @@
 """Starts the agent, replaces it if it dies, and reaps it. Imports nothing that is slow to load."""
 
 import contextlib
-import json
 import os
 import pickle
 import shutil
@@ -15,9 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from otel_ascend.agent import launch, session
+from otel_ascend.agent.config_files import with_service_file
 from otel_ascend.errors import say
 from otel_ascend.probe import wire
-from otel_ascend.settings import Settings, values_of
+from otel_ascend.settings import Settings
 
 UNDELIVERED = 3  # the agent's exit status when it did its work but the backend did not get it all
 _PACKAGE = Path(__file__).parent.parent
@@ -25,7 +25,7 @@ _BOOT = _PACKAGE / "probe" / "boot"
 # Not `-m`, which would let a file in the job's folder shadow a module.
 _START = (
     "import sys; del sys.path[0]; sys.path.append(sys.argv[1]); "
-    "from otel_ascend.cli.agent import main; main(sys.argv[2])"
+    "from otel_ascend.cli.{} import main; main(*sys.argv[2:])"
 )
 _SENDING_S = 1.8  # after the job's end; with the agent's exit, well under 3 s
 _PATIENCE_S = 15.0  # for an agent that must still start, or write the recording
@@ -33,8 +33,14 @@ _EARLY_DEATH_S = 5.0
 _MAX_EARLY_DEATHS = 20
 
 
+def python_running(module: str) -> list[str]:
+    """The command for a process of ours: the `main` of a module of `cli`."""
+    return [sys.executable, "-c", _START.format(module), str(_PACKAGE.parent)]
+
+
 class Supervisor:
     def __init__(self, settings: Settings, source: str, command: Sequence[str] = ()) -> None:
+        settings = with_service_file(settings)
         self._launch = launch.begin(settings, source, command)
         self.settings = replace(
             settings, run_id=self._launch.run_id, out=str(self._launch.folder.parent)
@@ -46,7 +52,7 @@ class Supervisor:
         self._stopping = threading.Event()
         try:
             self._hold = session.hold(self.session)
-            (self.session / wire.SETTINGS_FILE).write_text(json.dumps(values_of(self.settings)))
+            session.write_settings(self.session, self.settings)
             session.write_orders(self.session, self.settings, self._launch)
             self._agent = self._spawn()
         except OSError:
@@ -69,6 +75,8 @@ class Supervisor:
             self._tell()
         try:
             self._keeper.join(_PATIENCE_S if live else None)
+            if (self.session / session.BUSY_FILE).exists():
+                self._keeper.join(session.BUSY_S)
         finally:
             self._reap()
         if self._agent.returncode not in (0, UNDELIVERED):
@@ -101,7 +109,7 @@ class Supervisor:
         for name in (wire.SESSION_VARIABLE, "PYTHONINSPECT", "PYTHONWARNINGS", "PYTHONVERBOSE"):
             environment.pop(name, None)
         return subprocess.Popen(
-            [sys.executable, "-c", _START, ours, self.session],
+            [*python_running("agent"), self.session],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,

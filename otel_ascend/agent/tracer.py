@@ -48,7 +48,7 @@ class Tracer:
         self._ours = "traces" not in origin.own
         self._seed = ids.seed_of(origin.instance)
         self._sampler = Sampler(settings.trace, settings.trace_every)
-        self._next_key = 1
+        self.next_key = 1
         self._profiles: dict[int, _Profile] = {}  # by their first key
 
     @property
@@ -67,7 +67,7 @@ class Tracer:
 
     def choose(self, steps: Steps) -> Ints:
         """For each step, its index in REASONS or UNTRACED."""
-        self._next_key = int(steps.key[-1]) + 1
+        self.next_key = int(steps.key[-1]) + 1
         parts = []
         for rows, key in self._parts(steps.key):
             sampler = self._follow(self.plan.at(key))
@@ -105,7 +105,7 @@ class Tracer:
             profile.result, profile.over = result, True
             for traces in waiting:
                 self._write(traces, profile)
-            if self._next_key > profile.last:
+            if self.next_key > profile.last:
                 profile.result = None
 
     def undisturbed(self, keys: Ints) -> NDArray[np.bool_]:
@@ -116,7 +116,7 @@ class Tracer:
         return calm
 
     def _current(self) -> Settings:
-        return self.plan.at(max(self._next_key, self.plan.changed_at))
+        return self.plan.at(max(self.next_key, self.plan.changed_at))
 
     def _follow(self, settings: Settings) -> Sampler:
         self._sampler.follow(settings.trace if self._ours else "none", settings.trace_every)

@@ -13,10 +13,10 @@ AICORE_METRICS = {
     "none": "AiCoreNone",
 }
 
-STEP_MARK = "ProfilerStep#"  # and the step's key
+STEP_MARK = "ProfilerStep#"  # and the step's place in the profile, from 1
 
 STARTED_FACT = "profiler_started"  # first: the key of the first step under the profiler
 STOPPING_FACT = "profiler_stopping"  # the rank makes no progress until the next fact
-# first, last; unless it failed also folder, thread, analyse (a command, or none) and anchors:
-# for each key, the times just before and after its mark began.
+# first and last; then a problem, or else what `cli.read_profile` needs. Among that are the anchors:
+# for each step, the times just before and after its mark began.
 STOPPED_FACT = "profiler_stopped"

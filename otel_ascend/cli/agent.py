@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import math
 import os
 import pickle
 import resource
@@ -28,7 +27,7 @@ _URGENT_FILL = 0.25
 _ORPHAN_SENDING_S = 2.0
 
 
-def _follow(agent: Agent, output: Output, sample_s: float) -> sessions.Stop | None:
+def _follow(agent: Agent, output: Output) -> sessions.Stop | None:
     """Ticks until the supervisor says stop, or is gone."""
     parent = os.getppid()
     tick_at = summary_at = sample_at = 0.0
@@ -36,10 +35,11 @@ def _follow(agent: Agent, output: Output, sample_s: float) -> sessions.Stop | No
     while os.getppid() == parent:
         now = time.monotonic()
         urgent = agent.fill() > _URGENT_FILL
-        if now >= sample_at:
+        sample_s = 1 / (agent.settings.cpu_sample_rate or 1)
+        if now >= sample_at or sample_at > now + sample_s:  # the rate may have changed
             agent.sample_host()
-            sample_at = max(sample_at + sample_s, now + sample_s / 2)
-        if urgent or now >= tick_at:
+            sample_at = max(min(sample_at, now) + sample_s, now + sample_s / 2)
+        if agent.has_orders() or urgent or now >= tick_at:
             agent.tick()
             agent.commit()
             output.publish()
@@ -56,6 +56,15 @@ def _follow(agent: Agent, output: Output, sample_s: float) -> sessions.Stop | No
     return None
 
 
+def _await_profiles(agent: Agent, session: Path) -> float:
+    """Gives the seconds that it took."""
+    began = time.monotonic()
+    while agent.profiles.poll() and time.monotonic() - began < sessions.BUSY_S:
+        (session / sessions.BUSY_FILE).touch()
+        time.sleep(_LOOK_S / 2)
+    return time.monotonic() - began
+
+
 def _serve(session: Path) -> int:
     sessions.hold(session)
     settings, launch = sessions.read_orders(session)
@@ -65,10 +74,12 @@ def _serve(session: Path) -> int:
     pipeline.write_summary()
     output = Output(pipeline)
     gc.freeze()
-    rate = settings.cpu_sample_rate
-    stop = _follow(agent, output, 1 / rate if rate else math.inf)
+    stop = _follow(agent, output)
     if not pipeline.summary.finished:
         agent.tick(final=True)
+        waited = _await_profiles(agent, session)
+        if stop and stop.deadline:
+            stop = stop._replace(deadline=stop.deadline + waited)
         for text in stop.notices if stop else ():
             pipeline.feed(Notice(text))
         agent.close()

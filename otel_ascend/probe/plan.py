@@ -34,12 +34,17 @@ class Plan:
             self._word = word
             self._ahead = self._load(word) or []
         if self._ahead and self._ahead[0][0] <= key:
-            settings = [values for first, values in self._ahead if first <= key][-1]
+            settings = self.at(key)
             self._ahead = [stage for stage in self._ahead if stage[0] > key]
             link.changed_settings = settings
             for listener in (*self.on_change, _run_profiler):
                 guarded(listener)(settings)
         return PENDING if self._ahead else word
+
+    def at(self, key: float) -> dict[str, Any]:
+        """The settings of a step to come, as far as they are known."""
+        due = [values for first, values in self._ahead if first <= key]
+        return due[-1] if due else link.settings()
 
     @guarded
     def _load(self, word: float) -> Any:
@@ -53,7 +58,7 @@ class Plan:
 
 def _run_profiler(settings: dict[str, Any]) -> None:
     if settings["profiler"]:
-        from otel_ascend.probe.profiler import window
+        from otel_ascend.probe.profiler.window import window
 
         window.open()
 
