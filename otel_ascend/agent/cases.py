@@ -1,11 +1,18 @@
 """Follows findings from the moment a rule first gives them until it no longer does."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
-from otel_ascend.catalog import core
+from otel_ascend.catalog import Attribute, core
+from otel_ascend.catalog.index import declared
 from otel_ascend.diagnose.causes import Key, key_of, root_causes
 from otel_ascend.otlp.summary import Case
 from otel_ascend.records import Event, Finding, Origin, Value
+
+
+@functools.cache
+def _attributes() -> frozenset[str]:
+    return frozenset(declared(Attribute))
 
 
 class Cases:
@@ -51,6 +58,8 @@ def event_of(case: Case, origin: Origin, now_ns: int) -> Event:
         core.FINDING_STATE: "raised" if is_open else "cleared",
         core.FINDING_ADVICE: finding.advice,
         **{name: value for name, value in optional.items() if value is not None},
+        # Other evidence, such as an exception's message, stays on the node.
+        **{name: value for name, value in finding.evidence.items() if name in _attributes()},
     }
     severity = "WARN" if is_open else "INFO"
     return Event(origin, core.FINDING, now_ns, finding.summary, attributes, severity)  # type: ignore[arg-type]

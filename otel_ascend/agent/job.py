@@ -7,7 +7,7 @@ import resource
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 _PASSED = {
@@ -67,14 +67,16 @@ def start(command: Sequence[str], environment: Mapping[str, str], mask: set[int]
 class Job:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
+        self.pid = process.pid
 
-    def wait(self) -> int:
+    def wait(self, on_signal: Callable[[int], object]) -> int:
         """The job's status, negative if a signal ended it."""
         witness = _Witness()
         while (status := self._process.poll()) is None:
             # The timeout serves a launcher that left SIGCHLD ignored.
             if not (info := signal.sigtimedwait(_WATCHED, 1)) or info.si_signo not in _PASSED:
                 continue
+            on_signal(info.si_signo)
             time.sleep(_SPREAD_S)
             numbers = {info.si_signo}
             while info := signal.sigtimedwait(_PASSED, 0):

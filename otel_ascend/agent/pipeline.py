@@ -259,6 +259,8 @@ class Pipeline:
         now_ns = max((entry.now_ns for entry in self._entries.values()), default=0)
         findings = [finding for rule in self._rules for finding in rule.findings()]
         ranks = len({origin.rank for origin in self._entries} - {None})
+        for spans in [spans for rule in self._rules for spans in rule.spans()]:
+            self.feed(spans)
         for case, is_new in self._cases.review(findings, ranks, now_ns):
             finding = case.finding
             origins = (o for o in reversed(self._entries) if o.rank == finding.rank)

@@ -8,6 +8,7 @@ from otel_ascend.agent import job
 from otel_ascend.agent.supervisor import Supervisor
 from otel_ascend.bridge.launch import prepare
 from otel_ascend.errors import UserError, say
+from otel_ascend.probe import exits
 from otel_ascend.settings import Settings
 
 
@@ -44,7 +45,8 @@ def execute(arguments: argparse.Namespace) -> int:
         if supervisor:
             supervisor.abandon()
         return 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does
-    status = running.wait()
+    status = running.wait(lambda n: supervisor and exits.note_signal(supervisor.session, n))
     if supervisor:
+        exits.note_job(supervisor.session, running.pid, status)
         supervisor.finish(notices)
     return job.leave_as(status)

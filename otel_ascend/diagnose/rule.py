@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from otel_ascend.records import Ended, Event, Fact, Finding, Floats, Origin, Pulse, Samples
+from otel_ascend.records import Ended, Event, Fact, Finding, Floats, Origin, Pulse, Ranges, Samples
 from otel_ascend.settings import Settings
 
 Evidence = Samples | Event | Fact | Pulse | Ended
@@ -34,6 +34,10 @@ class Rule:
 
     def close(self) -> None:
         """Nothing more comes, and `findings` is asked one last time."""
+
+    def spans(self) -> Iterable[Ranges]:
+        """Spans that show a finding in the backend. Each is given once, after `findings`."""
+        return ()
 
     def findings(self) -> Iterable[Finding]:
         """What holds now. A kind and rank is raised when first given and cleared when left out."""

@@ -26,6 +26,8 @@ def findings_of(nodes: Sequence[Node]) -> list[Finding]:
     found = []
     for launch in _launches(nodes):
         cases = [case for node in launch for case in node.summary.cases]
+        if len(launch) > 1:  # one that has cleared was a wait for another node's checkpoint
+            cases = [c for c in cases if key_of(c.finding) != ("hang", None) or not c.cleared_ns]
         recorded = [case.finding for case in sorted(cases, key=lambda case: case.raised_ns)]
         if len(launch) > 1:
             ranks = len(set().union(*map(_ranks, launch)))
@@ -113,6 +115,8 @@ def _culprits(findings: list[Finding]) -> list[Finding]:
     by_kind = defaultdict(list)
     for finding in findings:
         by_kind[finding.kind].append(finding)
+    if "hang" in by_kind:  # a collective's timeout ends the ranks that waited
+        by_kind["crash"] = [each for each in by_kind["crash"] if not each.evidence.get("follower")]
     for kind in _ONE_CULPRIT:
         if alike := by_kind.get(kind):
             named = [finding for finding in alike if finding.rank is not None]

@@ -33,7 +33,7 @@ def columns_of(rows: NDArray[Any]) -> Floats:
     """One line of the columns above for each row of the step table."""
 
     def known(name: str) -> Floats:
-        return np.fmax(rows[name], 0)
+        return np.asarray(np.fmax(rows[name], 0))
 
     table = np.zeros((len(rows), FIRST_OPERATOR))
     seconds, on_device = rows["duration_ns"] / 1e9, np.isfinite(rows["computing"])
@@ -85,7 +85,7 @@ class Block:
 
     @property
     def steps(self) -> int:
-        return self.table.shape[1]
+        return int(self.table.shape[1])
 
     @cached_property
     def seconds(self) -> float:
@@ -98,7 +98,7 @@ class Block:
     @cached_property
     def typical(self) -> Floats:
         """By rank and column."""
-        typical = self.table.mean(1)
+        typical: Floats = self.table.mean(1)
         typical[:, :FIRST_OPERATOR] = median(self.table[:, :, :FIRST_OPERATOR], 1)
         return typical
 

@@ -52,7 +52,8 @@ def _delays(block: Block, scene: Scene) -> Floats:
     usual = scene.past.typical if scene.past.fits(block) else None
     own, wait = (None if usual is None else usual[:, column, None] for column in (OWN, WAIT))
     longer = _behind(block[OWN], own, scene)
-    return np.minimum(longer, -_behind(block[WAIT], wait, scene, waits=True))
+    delays: Floats = np.minimum(longer, -_behind(block[WAIT], wait, scene, waits=True))
+    return delays
 
 
 def _severities(block: Block, scene: Scene, delays: Floats) -> Floats:
