@@ -18,6 +18,11 @@ MAGIC = b"SQLite format 3\0"
 _FETCH_ROWS = 8192
 
 
+def _column(table: str, name: str) -> str:
+    column = f'{table}."{name}"'
+    return f"CAST({column} AS INT)" if name.endswith("Ns") else column  # some tables store text
+
+
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -35,7 +40,7 @@ class Database:
         names = {key_of(n): n for (n,) in self.all("SELECT name FROM pragma_table_info(?)", table)}
         found = ([names[k] for k in map(key_of, c.split()) if k in names] for c in columns)
         quoted = (same[0].replace('"', '""') if same else None for same in found)
-        return ", ".join(f'{table}."{name}"' if name else "NULL" for name in quoted)
+        return ", ".join(_column(table, name) if name else "NULL" for name in quoted)
 
     def rows(self, table: str, *columns: str) -> list[Any]:
         if not self.has(table):

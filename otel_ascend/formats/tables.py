@@ -70,17 +70,11 @@ def find_header(head: bytes, wanted: Callable[[Collection[str]], object]) -> Hea
     return None
 
 
-def _only_decimal(mark: str) -> str:
-    """A pattern for the numbers in which this mark cannot stand for thousands."""
-    other = "." if mark == "," else ","
-    return rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
-
-
 class Rows:
     """A block of a table. Cells stay bytes until they are asked for."""
 
-    def __init__(self, cells: pa.RecordBatch, decimal_comma: bool | None) -> None:
-        self.cells, self._decimal_comma = cells, decimal_comma
+    def __init__(self, cells: pa.RecordBatch, decimal_marks: str) -> None:
+        self.cells, self._marks = cells, decimal_marks
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -89,7 +83,7 @@ class Rows:
         return key in self.cells.schema.names
 
     def where(self, chosen: Any) -> "Rows":
-        return Rows(self.cells.filter(chosen), self._decimal_comma)
+        return Rows(self.cells.filter(chosen), self._marks)
 
     def having(self, key: str) -> "Rows":
         return self.where(pc.is_valid(self.cells[key])) if self.cells[key].null_count else self
@@ -110,7 +104,7 @@ class Rows:
             return np.full(len(self), np.nan)
         if self.cells[key].type == pa.float64():
             return np.asarray(self.cells[key].to_numpy(zero_copy_only=False))
-        return np.asarray(self._parse(key, parse, plain=not self._decimal_comma))
+        return np.asarray(self._parse(key, parse, plain="," not in self._marks))
 
     def ids(self, key: str) -> Ints:
         values = self.numbers(key)
@@ -146,11 +140,10 @@ class Rows:
         """Numbers with a decimal point and no padding, thousands separators or text marker."""
         cells = pc.replace_substring_regex(cells, "[\\s'\"=\u00a0\u202f\u2019]", "")
         has_commas = pc.match_substring(cells, ",").true_count
-        if self._decimal_comma is None and has_commas:
+        if has_commas and not self._marks:
             raise pa.ArrowInvalid("its commas could mark decimals or thousands")
         # A column that the spreadsheet took for text keeps its decimal points.
-        kept = not has_commas and pc.match_substring_regex(cells, _only_decimal(".")).true_count
-        thousands = "." if self._decimal_comma and not kept else ","
+        thousands = "." if self._marks == "," or (has_commas and "," in self._marks) else ","
         pattern = rf"^-?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([.,]\d+)?$"
         grouped = pc.match_substring_regex(cells, pattern)
         cells = pc.if_else(grouped, pc.replace_substring(cells, thousands, ""), cells)
@@ -180,7 +173,7 @@ class Table:
             return pa.transcoding_input_stream(pa.OSFile(str(self.file.path)), "utf-16", "utf-8")
         return self.file.path.open("rb")
 
-    def _decimal_comma(self) -> bool | None:
+    def _decimal_marks(self) -> str:
         """Judged by measurements. Timestamps that end in a tab stay text in any locale."""
         measured = [place for place, key in enumerate(self.keys) if "shape" not in key]
         cells = [
@@ -190,10 +183,12 @@ class Table:
             if place < len(row)
         ]
         text = "\n".join(cell.strip() for cell in cells if re.fullmatch(r" *[\d.,]+ *", cell))
-        for mark in ",.":
-            if re.search(_only_decimal(mark), text, re.MULTILINE):
-                return mark == ","
-        return True if "," in text and self._delimiter == ";" else None
+        marks = ""
+        for mark, other in (",.", ".,"):
+            only_decimal = rf"(^0|\d{{4}}|[{other}]\d{{3}})[{mark}]\d+$|[{mark}](\d\d?|\d{{4,}})$"
+            if re.search(only_decimal, text, re.MULTILINE):
+                marks += mark
+        return marks or "," * ("," in text and self._delimiter == ";")
 
     def _blocks(self) -> Iterator[memoryview]:
         """Whole lines. Each block overwrites the one before."""
@@ -250,15 +245,15 @@ class Table:
         places = {0: "0"} | {self.keys.index(k): k for k in (*keys, *numbers) if k in self.keys}
         names = [places.get(place, str(place)) for place in range(self._width())]
         as_bytes = dict.fromkeys(places.values(), pa.binary())
-        decimal_comma = self._decimal_comma()
-        plain = {} if decimal_comma else dict.fromkeys({*names[1:]} & {*numbers}, pa.float64())
+        marks = self._decimal_marks()
+        plain = {} if "," in marks else dict.fromkeys({*names[1:]} & {*numbers}, pa.float64())
         for block in self._blocks():
             try:
                 table = self._cells(block, as_bytes | plain, names)
             except pa.ArrowInvalid:  # numbers that need cleaning first
                 table = self._cells(block, as_bytes, names)
             for cells in table.to_batches():
-                rows, total = Rows(cells, decimal_comma), pc.is_in(cells[0], _TOTALS)
+                rows, total = Rows(cells, marks), pc.is_in(cells[0], _TOTALS)
                 yield rows.where(pc.invert(total)) if total.true_count else rows
 
     def rows(self, keys: Collection[str], numbers: Collection[str] = ()) -> Iterator[Rows]:

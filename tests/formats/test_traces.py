@@ -53,6 +53,17 @@ def test_a_trace_cut_anywhere_gives_its_whole_events(tmp_path, monkeypatch):
         assert found.times == made.times(k for k in JOB if ends[k.name + made.us(k.start)] <= size)
 
 
+def test_pytorchs_own_trace_names_its_base_time_and_rank(tmp_path):
+    document = {
+        "distributedInfo": {"backend": "gloo", "rank": 3},
+        "traceEvents": made.trace(made.job(epoch=10**12)),
+        "baseTimeNanoseconds": made.EPOCH_NS - 10**12,
+    }
+    found = Read(write(tmp_path / "node.pt.trace.json", document))
+    assert found.steps == [(3, *mark) for mark in made.marks(JOB)]
+    assert not found.notices
+
+
 def test_a_whole_table_makes_up_for_a_cut_trace(tmp_path):
     write(tmp_path / "trace_view.json", TEXT[: len(TEXT) * 2 // 3])
     write(tmp_path / "kernel_details.csv", made.as_csv(made.kernel_details(JOB)))

@@ -78,6 +78,14 @@ class Events:
     def __init__(self, file: File) -> None:
         self._file, self.cut = file, False
 
+    def setting(self, pattern: bytes) -> int | None:
+        """A number that PyTorch's own profiler writes before or after the events."""
+        with self._file.path.open("rb") as stream:
+            head = stream.read(HEAD_BYTES)
+            stream.seek(max(len(head), self._file.size - HEAD_BYTES))
+            found = re.search(pattern + rb"\s*:\s*(\d{1,19})", head + stream.read(HEAD_BYTES))
+        return int(found[1]) if found else None
+
     def __iter__(self) -> Iterator[list[Event]]:
         with self._file.path.open("rb") as stream:
             opening = _OPENING.match(stream.read(HEAD_BYTES))

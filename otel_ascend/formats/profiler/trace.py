@@ -220,6 +220,9 @@ def read(file: File, profile: Profile) -> None:
     with source.one_file():
         counts = _sort_out(trace, profile) if trace.sorts else {}
     source.cut |= events.cut
+    profile.boot_ns = events.setting(rb'"baseTimeNanoseconds"') or profile.boot_ns
+    if profile.rank is None:
+        profile.rank = events.setting(rb'"distributedInfo"\s*:\s*\{[^{}]*"rank"')
     if any(counts.values()):
         file.count(counts, cut=events.cut)
     elif events.cut:
