@@ -20,14 +20,14 @@ TRACE_STEPS_PER_GB = 85
 
 
 def cost(*command):
-    """CPU seconds and peak megabytes of a command and its children."""
+    """CPU seconds, the system's share of them, and peak megabytes of a command and its children."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(list(map(str, command)), env=environment, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(process.args)}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def import_cost(path, kernels):
@@ -41,7 +41,10 @@ def import_cost(path, kernels):
 
 
 def show(work, spent, peer="", target=""):
-    print(f"{work:<34}{spent[0]:>7.2f}{spent[1]:>6.0f}  {peer:<38}{target}", flush=True)
+    print(
+        f"{work:<34}{spent[0]:>7.2f}{spent[1]:>8.2f}{spent[2]:>6.0f}  {peer:<38}{target}",
+        flush=True,
+    )
 
 
 def kernel_rows(folder, scale):
@@ -65,7 +68,7 @@ def trace(folder, scale):
         write_trace(path, steps)
         spent = import_cost(path, steps * KERNELS_PER_STEP)
         code = "import json, os, sys; events = json.load(open(sys.argv[1])); os._exit(0)"
-        parse, _ = cost(sys.executable, "-c", code, path)
+        parse, *_ = cost(sys.executable, "-c", code, path)
         size = path.stat().st_size / 1e6
         peer = f"json.load {parse:.1f} s: {parse / spent[0]:.1f}x"
         show(f"{size:,.0f} MB trace_view.json", spent, peer, "2x, 500 MB" if size > 900 else "")
@@ -79,7 +82,7 @@ def cluster(folder, peer, ranks=8, steps=2):
     spent = import_cost(job, ranks * steps * KERNELS_PER_STEP)
     text = "msprof-analyze not found; see --help"
     if peer:
-        theirs, _ = cost(peer, "cluster", "-d", job, "-o", folder / "analysis", "-m", "all")
+        theirs, *_ = cost(peer, "cluster", "-d", job, "-o", folder / "analysis", "-m", "all")
         if not list(folder.glob("analysis/*/cluster_step_trace_time.csv")):
             sys.exit("msprof-analyze gave no breakdown")
         text = f"msprof-analyze {theirs:.1f} s: {theirs / spent[0]:.1f}x"
@@ -95,7 +98,7 @@ def main():
         help="the command of PyPI's msprof-analyze; default: $MSPROF_ANALYZE, else on PATH",
     )
     arguments = parser.parse_args()
-    print(f"{'import of':<34}{'CPU s':>7}{'MB':>6}  {'peer':<38}target")
+    print(f"{'import of':<34}{'CPU s':>7}{'system':>8}{'MB':>6}  {'peer':<38}target")
     with tempfile.TemporaryDirectory() as name:
         kernel_rows(Path(name), arguments.scale)
         trace(Path(name), arguments.scale)
