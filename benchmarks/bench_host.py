@@ -90,7 +90,8 @@ def inside_a_rank():
         link.join()
         depths = itertools.cycle(range(16))
         pipeline.stage("DataLoader(Images)", WORKERS_EACH).queue = lambda: (next(depths), 16)
-        time.sleep(20)  # It looks more often while a pipeline is young.
+        pipeline._young_since -= 60  # It looks more often in a pipeline's first 40 s.
+        time.sleep(1)
         start = time.process_time()
         time.sleep(10)
         return (time.process_time() - start) / 10
@@ -126,7 +127,9 @@ def main():
         print(
             f"{name:<25}{seconds * 1e3:>8.2f}{seconds:>14.2%}{cost['otel-ascend'] / seconds:>13.2f}"
         )
-    print(f"Our threads inside the {RANKS} ranks add {RANKS * inside_a_rank():.2%} of a core.")
+    inside = RANKS * inside_a_rank()
+    total = inside + cost["otel-ascend"]
+    print(f"Our threads inside the {RANKS} ranks add {inside:.2%} of a core: {total:.2%} in all.")
     print("Targets: under 2% of a core, and at most 0.33 of psutil.")
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -22,7 +23,7 @@ LOOPS = {
 def measure(python, loop, steps):
     with tempfile.TemporaryDirectory() as out:
         run = [sys.executable, "-m", "otel_ascend", "run", "--out", out, "--"]
-        job = [python, HERE / "mindspore_job.py", loop, str(steps)]
+        job = [python, HERE / "mindspore_job.py", loop, str(steps), sysconfig.get_path("purelib")]
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
         done = subprocess.run(
             [*run, *job], env=environment, cwd=out, capture_output=True, text=True
@@ -35,15 +36,17 @@ def measure(python, loop, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=HERE.parent / ".venv-mindspore/bin/python")
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS))
     options = parser.parse_args()
-    print(f"{'A step, CPU µs':<20}{'bare':>8}{'added':>8}{'SDK':>8}{'SDK / added':>13}")
+    titles = ("bare", "added", "SDK in loop", "ratio", "SDK alone", "ratio")
+    print(f"{'A step, CPU µs':<20}" + "".join(f"{title:>12}" for title in titles))
     for loop in options.loops:
-        cost, sdk = measure(options.python, loop, options.steps), stock_sdk.step_cost()
-        columns = "".join(f"{value * 1e6:>8.1f}" for value in (cost["bare"], cost["added"], sdk))
-        ratio = f"{sdk / cost['added']:.0f}" if cost["added"] > 0 else "in the noise"
-        print(f"{LOOPS[loop]:<20}{columns}{ratio:>13}", flush=True)
+        cost = measure(options.python, loop, options.steps)
+        row = [cost["bare"] * 1e6, cost["added"] * 1e6]
+        for sdk in (cost["sdk"], stock_sdk.step_cost()):
+            row += [sdk * 1e6, sdk / cost["added"]]
+        print(f"{LOOPS[loop]:<20}" + "".join(f"{value:>12.1f}" for value in row), flush=True)
     print("Target: at most 1/20 of five hand-written SDK spans and histograms.")
 
 

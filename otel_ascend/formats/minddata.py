@@ -20,6 +20,7 @@ from otel_ascend.probe.pipeline.names import operator_names
 from otel_ascend.records import Fact, Floats, Origin, Record, Samples
 
 MEGABYTE = 1 << 20
+_EPOCH_MS = 1e12  # No machine is up for so long: such times are from `report --minddata`.
 _MODES = {"user": "user_utilization", "system": "sys_utilization"}
 _MACHINE_MODES = _MODES | {"iowait": "io_utilization", "idle": "idle_utilization"}
 _PROCESS_MEMORY = {
@@ -211,7 +212,7 @@ def _read(capture: Capture) -> Iterator[Record]:
             parsed = files.read_json(file.path, files.Utilization)
             times, document = _ticks(parsed), parsed
             file.remark = f"{len(times):,} CPU samples"
-    clock = {str(CLOCK): "device"}
+    clock = {} if times.any() and times[0] > _EPOCH_MS else {str(CLOCK): "device"}
     rank = capture.origin(_rank(capture, document), clock)
     reading = _Reading(rank, capture.origin(None, clock), times)
     for file in _one_of(capture, "pipeline"):

@@ -9,6 +9,7 @@ from typing import Any
 from otel_ascend.probe import hooks, imports, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.hooks import Function
+from otel_ascend.probe.mindspore import values
 from otel_ascend.probe.mindspore.loop import loop
 from otel_ascend.probe.timeline import DATA, timeline
 
@@ -79,6 +80,8 @@ def _next(original: Function) -> Function:
             known = iterator._otel_pass
         except AttributeError:
             known = iterator._otel_pass = _Pass(iterator)
+        if loop.scale and get_ident() == timeline.thread:
+            values.end_skipped_step()
         if not known.trains and get_ident() == timeline.thread:
             known.judge()
         # The end of an epoch is in its last step, and so is a checkpoint that follows.

@@ -18,6 +18,8 @@ _switched_off = (0, 0.0, -1)  # the cell that last left training mode, when, and
 
 def _new_graph(original: Function) -> Function:
     def new_graph(executor: Any, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if loop.scale and timeline.idle:
+            values.end_skipped_step()
         if (timeline.idle or (obj is loop.forward and loop.recover())) and timeline.begin(FORWARD):
             loop.forward = obj
             if len(timeline.rows) > MAX_ROWS:
@@ -52,10 +54,10 @@ def _grad(original: Function) -> Function:
         except BaseException:
             timeline.abort(BACKWARD)
             raise
-        if _outputs is not None:
-            values.note_differentiated(_outputs)
-            _outputs = None
         timeline.end(BACKWARD)
+        if _outputs is not None:
+            outputs, _outputs = _outputs, None
+            values.note_differentiated(outputs)
         return result
 
     return grad
@@ -66,14 +68,14 @@ def _optimizer_call(original: Function) -> Function:
         if not ((timeline.idle or loop.recover()) and timeline.begin(OPTIMIZER)):
             return original(optimizer, *args, **kwargs)
         loop.updating(id(optimizer))
-        if not loop.in_model and values.on_host():
-            values.note_settings(optimizer)
         try:
             result = original(optimizer, *args, **kwargs)
         except BaseException:
             timeline.abort(OPTIMIZER)
             raise
         timeline.end(OPTIMIZER)
+        if not loop.in_model and values.on_host():
+            values.note_update(optimizer)
         loop.updated()
         return result
 

@@ -81,9 +81,11 @@ def _leave(role: _Role | None, key: Hashable, cell: Any, result: Any) -> None:
         timeline.phase_start, timeline.span_start = start, 0.0
         _learning(role)
     if role:
+        timeline.end(GRAPH)
         if not loop.in_model and values.on_host():
             values.note_returned(result)
-        timeline.end(GRAPH)
+            if role.optimizer:
+                values.note_update(role.optimizer())
         if role.optimizer:
             loop.updated()
 
@@ -124,9 +126,7 @@ def _learning(role: _Role) -> None:
     if role.optimizer is None:
         loop.learning()
     else:
-        loop.updating(id(optimizer := role.optimizer()))
-        if not loop.in_model and values.on_host():
-            values.note_settings(optimizer)
+        loop.updating(id(role.optimizer()))
 
 
 def _function_call(original: Function) -> Function:

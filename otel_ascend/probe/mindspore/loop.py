@@ -14,6 +14,7 @@ class Loop:
         self.in_model = False  # `Model` says where steps begin and what their loss is
         self.lessons = 0  # backward passes and updates so far
         self.forward: Any = None  # the function or cell whose forward pass is being timed
+        self.scale = 0.0  # the loss scale of a backward pass that no update has followed
         self._stepped: dict[int, float] = {}  # the key of each optimizer's last step
         self._settled = 0.0
 
@@ -22,7 +23,7 @@ class Loop:
         if self.forward is None:
             return False
         self.forward = None
-        timeline.end(FORWARD)
+        timeline.abort(FORWARD)
         return True
 
     def learning(self) -> None:
@@ -44,6 +45,7 @@ class Loop:
         self.learning()
 
     def updated(self) -> None:
+        self.scale = 0.0
         if len(self._stepped) > 1:
             recent = timeline.key - _SETTLING_STEPS
             self._stepped = {one: key for one, key in self._stepped.items() if key >= recent}

@@ -16,18 +16,26 @@ from otel_ascend.probe.mindspore import values
 from otel_ascend.probe.mindspore.loop import loop
 from otel_ascend.probe.timeline import timeline
 
+_optimizer: Any = None  # of the model that is training
 _waited = False  # the job has waited for the device since the step's last launch
+
+
+@guarded
+def _optimizer_of(model: Any) -> Any:
+    """A model that is given a whole training cell has none of its own."""
+    return model._optimizer or getattr(model._train_network, "optimizer", None)
 
 
 def _train(original: Function) -> Function:
     def _train(*args: Any, **kwargs: Any) -> Any:
+        global _optimizer
         if loop.in_model or timeline.held:
             return original(*args, **kwargs)
         timeline.thread = get_ident()
         timeline.split()
         timeline.interrupt()
         timeline.withdraw()
-        loop.in_model = True
+        loop.in_model, _optimizer = True, _optimizer_of(args[0])
         try:
             result = original(*args, **kwargs)
         except BaseException:
@@ -35,7 +43,7 @@ def _train(original: Function) -> Function:
             timeline.abandon()
             raise
         finally:
-            loop.in_model = False
+            loop.in_model, _optimizer = False, None
         timeline.interrupt()
         return result
 
@@ -50,8 +58,6 @@ def _step_begin(original: Function) -> Function:
             loop.lessons += 1
             if state.get("dataset_sink_mode"):
                 _count_sunk(state)
-            if values.on_host():
-                values.note_settings(state.get("optimizer"))
         return original(manager, context)
 
     return on_train_step_begin
@@ -67,6 +73,11 @@ def _count_sunk(state: Any) -> None:
         timeline.value("samples", size * steps)
 
 
+def _note_values(state: Any) -> None:
+    values.note_step_outputs(state.get("net_outputs"))
+    values.note_update(_optimizer)
+
+
 def _step_end(original: Function) -> Function:
     def on_train_step_end(manager: Any, context: Any) -> Any:
         global _waited
@@ -74,12 +85,11 @@ def _step_end(original: Function) -> Function:
             return original(manager, context)
         state, on_host, _waited = context.original_args(), values.on_host(), False
         if on_host:
-            values.note_step_outputs(state.get("net_outputs"))
+            _note_values(state)
         timeline.release()  # first, since a callback may evaluate
         result = original(manager, context)
         if _waited and not on_host:
-            values.note_step_outputs(state.get("net_outputs"))
-            values.note_settings(state.get("optimizer"))
+            _note_values(state)
         return result
 
     return on_train_step_end

@@ -1,5 +1,8 @@
 """Loss, learning rate and loss scale. Reading a tensor waits for it, so we read only on a CPU,
 or after the job itself has waited for the device.
+
+A read also raises the error of any operator that failed before it, and MindSpore raises each only
+once. That error is the job's, so no read here is guarded, and each comes outside any phase.
 """
 
 from __future__ import annotations
@@ -10,17 +13,21 @@ import weakref
 from time import monotonic
 from typing import Any
 
-from otel_ascend.probe import hooks, wire
+from otel_ascend.probe import hooks
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.hooks import Function
+from otel_ascend.probe.mindspore.loop import loop
 from otel_ascend.probe.timeline import timeline
 
-_LOSS = wire.VALUE_CODES["loss"]
-_RATE_SECONDS = 0.02  # a schedule is dear to read, and a gauge needs no more
+_STEADY_RATE_SECONDS = 0.1  # between reads of a learning rate that has not been changing
+_MAX_UNREAD = 256
 
+_tensor_type: Any = ()
 _scalers: weakref.WeakSet[Any] = weakref.WeakSet()
 _scaling = False
-_rate_due = 0.0
+_scaled_step = 0.0  # the key of the last step whose loss scale was noted
+_rate_due, _last_rate = 0.0, -1.0
+_unread: list[tuple[float, Any]] = []  # losses that wait for an update, and their step's key
 
 
 @functools.cache
@@ -28,26 +35,50 @@ def on_host() -> bool:
     return bool(sys.modules["mindspore"].get_context("device_target") == "CPU")
 
 
-def _number(outputs: Any) -> float | None:
-    """The first output, if that is one real number."""
-    try:
-        value = (outputs[0] if type(outputs) is tuple else outputs).item()
-    except Exception:
-        return None
-    return value if type(value) is float else None
+def _scalar(outputs: Any) -> Any:
+    """The first output, if that is a tensor of one element."""
+    first = outputs[0] if type(outputs) is tuple and outputs else outputs
+    return first if isinstance(first, _tensor_type) and first.shape in ((), (1,)) else None
+
+
+def _number(outputs: Any, kind: type = float) -> Any:
+    value = None if (tensor := _scalar(outputs)) is None else tensor.item()
+    return value if type(value) is kind else None
 
 
 def note_loss(outputs: Any, scale: float = 1.0) -> None:
-    if (loss := _number(outputs)) is not None and timeline.start:
-        timeline.rows += (_LOSS, timeline.key, loss / scale, 0.0)
+    if (loss := _number(outputs)) is not None:
+        timeline.value("loss", loss / scale)
 
 
 def note_differentiated(outputs: Any) -> None:
     """What was differentiated is the loss, times the factor of a scaler if the job has one."""
-    if not (_scaling and _scalers):
+    if _scaling and _scalers:
+        if len(_scalers) == 1 and (scale := _scale()):
+            _note_scale(scale)
+            note_loss(outputs, scale)
+            loop.scale = scale
+    elif timeline.held:
         note_loss(outputs)
-    elif len(_scalers) == 1 and (scale := _scale()):
-        note_loss(outputs, scale)
+    elif len(_unread) < _MAX_UNREAD:
+        _unread.append((timeline.key, _scalar(outputs)))  # Another thread is still at work.
+    else:
+        _read_losses()
+        note_loss(outputs)
+
+
+def _read_losses() -> None:
+    while _unread:
+        key, loss = _unread.pop()
+        if key == timeline.key:
+            note_loss(loss)
+
+
+def end_skipped_step() -> None:
+    """A scale that has fallen since the backward pass shows that no update will follow it."""
+    used, loop.scale = loop.scale, 0.0
+    if (_scale() or used) < used:
+        timeline.complete()
 
 
 def note_returned(outputs: Any) -> None:
@@ -60,6 +91,15 @@ def note_step_outputs(outputs: Any) -> None:
     """`Model`'s training cells give the loss or, with loss scaling, loss, overflow and scale."""
     note_loss(outputs)
     if type(outputs) is tuple and len(outputs) == 3 and (scale := _number(outputs[2])):
+        _note_scale(scale)
+        if (overflowed := _number(outputs[1], bool)) is not None:
+            timeline.value("skipped", float(overflowed))
+
+
+def _note_scale(scale: float) -> None:
+    global _scaled_step
+    if _scaled_step != timeline.key:
+        _scaled_step = timeline.key
         timeline.value("loss_scale", scale)
 
 
@@ -67,34 +107,38 @@ def _scale() -> float | None:
     return next((_number(getattr(scaler, "scale_value", None)) for scaler in _scalers), None)
 
 
-def note_settings(optimizer: Any) -> None:
-    """Once in a step, before its update."""
+def note_update(optimizer: Any) -> None:
+    """Just after it, when most optimizers have waited for their inputs."""
+    if _unread:
+        _read_losses()
     if timeline.start >= _rate_due:
-        _note_settings(optimizer)
+        _note_rate(optimizer)
+    if _scaling and len(_scalers) == 1 and (scale := _scale()):
+        _note_scale(scale)
+
+
+def _note_rate(optimizer: Any) -> None:
+    """Not from a `LearningRateSchedule`, which we would have to run."""
+    global _rate_due, _last_rate
+    rate = _rate_source(optimizer)
+    if type(rate).__name__ == "_IteratorLearningRate":
+        table, updates = rate.learning_rate.asnumpy(), optimizer.global_step.item()
+        rate = float(table[min(max(updates, 1), len(table)) - 1])
+    elif not isinstance(rate, float):
+        rate = _number(rate)
+    _rate_due = monotonic() + (_STEADY_RATE_SECONDS if rate == _last_rate else 0.0)
+    _last_rate = rate
+    if rate is not None:
+        timeline.value("learning_rate", rate)
 
 
 @guarded
-def _note_settings(optimizer: Any) -> None:
-    global _rate_due
-    _rate_due = monotonic() + _RATE_SECONDS
-    if (rate := _rate(optimizer)) is not None:
-        timeline.value("learning_rate", rate)
-    if len(_scalers) == 1 and (scale := _scale()):
-        timeline.value("loss_scale", scale)
-
-
-def _rate(optimizer: Any) -> float | None:
-    """Not from a `LearningRateSchedule`, which we would have to run."""
-    if groups := getattr(optimizer, "param_groups", None):
-        rate = groups[0]["lr"]
-        return rate if isinstance(rate, float) else _number(rate)
-    rate = getattr(optimizer, "learning_rate", None)
-    if getattr(optimizer, "is_group_lr", False):
-        rate = rate[0]  # type: ignore[index]
-    if type(rate).__name__ != "_IteratorLearningRate":
-        return _number(rate)
-    table = rate.learning_rate.asnumpy()  # type: ignore[union-attr]
-    return float(table[min(optimizer.global_step.item(), len(table) - 1)])
+def _rate_source(optimizer: Any) -> Any:
+    attributes = getattr(optimizer, "__dict__", {})  # A cell is slow to say that it lacks one.
+    if groups := attributes.get("param_groups"):
+        return groups[0]["lr"]
+    rate: Any = getattr(optimizer, "learning_rate", None)
+    return rate[0] if attributes.get("is_group_lr") else rate
 
 
 def _scaler_made(original: Function) -> Function:
@@ -108,5 +152,7 @@ def _scaler_made(original: Function) -> Function:
 
 
 def install(mindspore: Any) -> None:
+    global _tensor_type
+    _tensor_type = mindspore.Tensor
     for scaler in (mindspore.amp.StaticLossScaler, mindspore.amp.DynamicLossScaler):
         hooks.wrap(scaler, "__init__", _scaler_made)

@@ -1,5 +1,6 @@
 """Trains in many ways, one after another, and prints when each began and what it computed."""
 
+import gc
 import json
 import os
 import sys
@@ -149,10 +150,6 @@ def bytecode():
     return jit(capture_mode="bytecode", fullgraph=True)
 
 
-def traced():
-    return jit(capture_mode="trace")
-
-
 def train_cell():
     net, optimizer, _ = parts()
     return run_epochs(net, nn.TrainOneStepCell(nn.WithLossCell(net, loss_of), optimizer))
@@ -179,7 +176,6 @@ def no_dataset():
         loss, grads = gradients(x, y)
         optimizer(grads)
         losses.append(float(loss))
-        time.sleep(0.03)
         if index == 1:
             ms.save_checkpoint(net, CHECKPOINT)
             net.set_train(False)
@@ -211,6 +207,62 @@ def scaled():
     return losses
 
 
+def skips_an_update():
+    net, optimizer, _ = parts()
+    scaler, losses = amp.DynamicLossScaler(1024, 2, 100), []
+
+    def forward(x, y):
+        return scaler.scale(loss_of(net(x), y))
+
+    for index, (x, y) in enumerate(dataset(4)):
+        y = y * 1e30 if index == 1 else y
+        loss, grads = ms.value_and_grad(forward, None, optimizer.parameters)(x, y)
+        losses.append(float(scaler.unscale(loss)))
+        finite = amp.all_finite((loss, *grads))
+        if finite:
+            optimizer(scaler.unscale(grads))
+        scaler.adjust(finite)
+    return losses
+
+
+def language():
+    _, optimizer, gradients = parts()
+    ids, losses = {"input_ids": np.ones((12, 8), np.float32)}, []
+    for batch in ms.dataset.NumpySlicesDataset(ids).batch(4).create_dict_iterator(num_epochs=1):
+        loss, grads = gradients(batch["input_ids"], batch["input_ids"][:, :1])
+        optimizer(grads)
+        losses.append(float(loss))
+    return losses
+
+
+def kernel_fails_once():
+    """Its error is raised by whoever first waits for it, and only once."""
+    net, _, _ = parts()
+    optimizer = ms.experimental.optim.SGD(net.trainable_params(), lr=0.125)
+
+    def forward(x, y, row):
+        return loss_of(net(x), y) + 0 * ms.ops.gather(y, ms.Tensor([row]), 0).sum()
+
+    gradients, losses = ms.value_and_grad(forward, None, net.trainable_params()), []
+    for row, (x, y) in zip((0, 0, 99), dataset(3)):  # noqa: B905
+        try:
+            loss, grads = gradients(x, y, row)
+            optimizer(grads)
+            losses.append(float(loss))
+        except RuntimeError as error:
+            assert row == 99 and "Gather" in str(error)
+    return losses
+
+
+def model_of_a_training_cell():
+    net, optimizer, _ = parts()
+    losses = Losses()
+    Model(nn.TrainOneStepCell(nn.WithLossCell(net, loss_of), optimizer)).train(
+        1, dataset(3), losses
+    )
+    return losses.seen
+
+
 def forward_raises_once():
     _, optimizer, gradients = parts()
     losses = []
@@ -224,10 +276,10 @@ def forward_raises_once():
     return losses
 
 
-if sys.argv[1] == "graph":
-    ms.set_context(mode=ms.GRAPH_MODE)
-for name in sys.argv[2:]:
-    time.sleep(0.02)
+for name in sys.argv[1:]:
+    ms.set_context(mode=ms.GRAPH_MODE if name.startswith("graph:") else ms.PYNATIVE_MODE)
+    gc.collect()  # The scaler of an earlier way must not seem to be in use.
+    time.sleep(0.11)  # after which a learning rate is read again
     start = time.time_ns()
-    losses = globals()[name]()
+    losses = globals()[name.removeprefix("graph:")]()
     print(json.dumps({"name": name, "start": start, "end": time.time_ns(), "losses": losses}))
