@@ -9,11 +9,11 @@
 
 #include "otel_ascend.h"
 
-enum { TASK_STARTED = 0, TASK_ENDED = 1 };
+enum { TASK_STARTED = 0, TASK_ENDED = 1, MAGIC = 0x6BD3 };
 
 struct task_record { /* of the device's hardware task scheduler */
-    uint8_t event, unused[5];
-    uint16_t task;
+    uint8_t event, core;
+    uint16_t magic, block, task;
     uint64_t ticks; /* of 10 ns */
     uint32_t stream;
     uint8_t padding[44];
@@ -29,10 +29,10 @@ static int report(const char *tag, const void *payload, size_t size) {
 int main(void) {
     const char *names = "Default/Conv2D-op1 7;Default/ReLU-op2 8;";
     struct task_record times[] = {
-        {.event = TASK_STARTED, .task = 7, .stream = 1, .ticks = 1000},
-        {.event = TASK_ENDED, .task = 7, .stream = 1, .ticks = 5000},
-        {.event = TASK_STARTED, .task = 8, .stream = 1, .ticks = 5100},
-        {.event = TASK_ENDED, .task = 8, .stream = 1, .ticks = 6100},
+        {.event = TASK_STARTED, .magic = MAGIC, .task = 7, .stream = 1, .ticks = 1000},
+        {.event = TASK_ENDED, .magic = MAGIC, .task = 7, .stream = 1, .ticks = 5000},
+        {.event = TASK_STARTED, .magic = MAGIC, .task = 8, .stream = 1, .ticks = 5100},
+        {.event = TASK_ENDED, .magic = MAGIC, .task = 8, .stream = 1, .ticks = 6100},
     };
     return report("framework", names, strlen(names)) || report("hwts", times, sizeof times);
 }

@@ -63,7 +63,8 @@ class DeviceStream:
                 passed.append(record)
             elif len(record):
                 self._steps.add(record)
-        arrived = [*self._decode(frames), *self._markers.drain(final)]
+        arrived = list(self._decode(frames))
+        arrived += self._markers.drain(final or self._progress_ns == wire.STOPPED)
         for record in self._reported(frames, now_ns, final):
             if self._stepping and isinstance(record, Kernels) and len(record):
                 arrived.append((replace(record, step=record.start_ns), False))
@@ -145,5 +146,7 @@ class DeviceStream:
         caught_up = cuts <= (NEVER if progress is None else progress)
         # Waiting for the next step's first kernel lets the gap before it count as idle time.
         ready = caught_up & ((cuts <= self._latest_launch_ns) | (silence > QUIET_NS))
+        if self._reporter:
+            ready &= ~self._reporter.awaited(steps.start, steps.end)
         waiting = np.flatnonzero(~(ready | (silence > STALL_NS)))
         return max(int(waiting[0]) if len(waiting) else len(steps), len(steps) - MAX_HELD_STEPS)

@@ -19,6 +19,7 @@ from otel_ascend import settings
 from otel_ascend.bridge.dcmi import worker
 from otel_ascend.bridge.dcmi.snapshot import first_reading
 from otel_ascend.bridge.dcmi.source import DeviceHealth
+from otel_ascend.catalog.hardware import HW_MODEL
 from otel_ascend.errors import UserError, printable
 from otel_ascend.otlp.courier import Courier, Ending
 from otel_ascend.otlp.endpoints import Endpoint, load_endpoints
@@ -31,6 +32,8 @@ from otel_ascend.records import Notice, Origin, Samples
 
 _SHARED_MEMORY = "/dev/shm"
 _CANN_ROOTS = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
+_SATURATING_MODELS = r"910(Pro|Premium)?[AB]?|310P?\d?"  # the first 910B has no number
+_SATURATING = {"INF_NAN_MODE_FORCE_DISABLE": "1", "MS_ASCEND_CHECK_OVERFLOW_MODE": "SATURATION_MODE"}
 _ROOMY_BYTES = 64_000_000
 _FRAMEWORKS = ("torch", "torch_npu", "mindspore", "transformers", "accelerate", "lightning")
 # Runs in the job's Python, of any age. It reads metadata, since an import would open the device.
@@ -139,6 +142,25 @@ def _dcmi() -> Iterator[Check]:
     for record in records:
         if isinstance(record, Notice):
             yield Check("FAILED", "DCMI", record.text.rpartition(";")[0], cure)
+    models = (dict(r.attributes).get(HW_MODEL) for r in records if isinstance(r, Samples))
+    if model := next(filter(None, models), None):
+        yield _overflow(str(model).removeprefix("Ascend"))
+
+
+def _overflow(model: str) -> Check:
+    switches = [f"{n}={value}" for n, value in _SATURATING.items() if os.environ.get(n) == value]
+    cure = "Train with the framework's gradient scaler."
+    if re.fullmatch(_SATURATING_MODELS, model):
+        cause = f"the {model}"
+    elif switches and not model.startswith("950"):
+        cause, cure = switches[0], f"{cure[:-1]}, or unset that variable."
+    else:
+        return Check("ok", "Overflow", "float16 gives NaN or infinity, so overflows are seen")
+    found = (
+        f"{cause} saturates float16 at 65504: only a scaler's skipped steps are seen, and"
+        " dump=overflow cannot name the module"
+    )
+    return Check("absent", "Overflow", found, cure)
 
 
 def _shared_memory() -> Check:
@@ -159,7 +181,7 @@ def _ask(signal: Signal, endpoint: Endpoint) -> Outcome:
     """An empty request, which a backend accepts and stores nothing of."""
     courier = Courier(signal, endpoint, Ending(), lambda _: None)
     try:
-        return courier.connect().export(b"")
+        return courier.attempt(b"")
     finally:
         courier.disconnect()
 

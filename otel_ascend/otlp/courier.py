@@ -57,7 +57,7 @@ class Courier:
             if is_withdrawn():
                 return Outcome(Fate.WITHDRAWN)
             is_ending = self._ending.begun.is_set()
-            outcome = self._attempt(request)
+            outcome = self.attempt(request)
             if outcome.fate in (Fate.ACCEPTED, Fate.REFUSED):
                 return outcome
             failures += 1
@@ -88,7 +88,7 @@ class Courier:
             self._transport.close()
             self._transport = None
 
-    def _attempt(self, request: bytes) -> Outcome:
+    def attempt(self, request: bytes) -> Outcome:
         self._sent_at = time.monotonic()
         try:
             outcome = self._connect().export(request)

@@ -132,7 +132,9 @@ def test_100000_names_stay_under_the_cap_with_right_totals(traced):
                 cann.kernels(names, len(names), len(names), 2000)
     """
     _, signals = traced(source, trace="none")
-    assert signals.report["kernels"] == {"count": 100_000, "time_us": 200_000}
+    kernels = signals.report["kernels"]
+    assert (kernels["count"], kernels["time_us"]) == (100_000, 200_000)
+    assert signals.total("ascend.kernel.time") == pytest.approx(0.2)
     assert signals.total("ascend.kernel.count") == 100_000
     series = {str(p.attributes) for p in signals.points if p.name == "ascend.kernel.time"}
     assert len(series) <= 101

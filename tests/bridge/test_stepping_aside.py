@@ -1,12 +1,8 @@
 """When the device cannot be traced, we say so once and steps still flow."""
 
-import shutil
-import subprocess
-import sys
-
 import pytest
 
-from tests.support import ROOT, TORCH_PYTHON, environment, script
+from tests.support import TORCH_PYTHON
 
 STEPS = """
     import otel_ascend
@@ -69,18 +65,3 @@ def test_a_profiler_of_the_cpu_alone_is_no_rival(traced):
                 cann.kernel("During1", 2, 1000)
     """
     assert [span.name for span in traced(source, python=TORCH_PYTHON)[1].kernels] == ["During"]
-
-
-def test_an_install_without_the_shim_says_what_is_missing(tmp_path, cann):
-    ignored = shutil.ignore_patterns("*.so")
-    shutil.copytree(ROOT / "otel_ascend", tmp_path / "otel_ascend", ignore=ignored)
-    command = ["run", "--device-trace", "kernels", "--", sys.executable, script(tmp_path, STEPS)]
-    done = subprocess.run(
-        [sys.executable, "-m", "otel_ascend", *command],
-        cwd=tmp_path,
-        env=environment(**cann()),
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout) == (0, "trained\n")
-    assert done.stderr.count("installed without a C compiler") == 1

@@ -118,8 +118,14 @@ def test_doctor_finds_what_works(dcmi, tmp_path, protocol):
         checks = doctor(env=backend.env | {"ASCEND_HOME_PATH": tmp_path})
     assert checks["CANN"].startswith("ok CANN 8.3.RC1")
     assert checks["DCMI"] == "ok DCMI reads 2 devices through dcmi"
+    assert checks["Overflow"].startswith("ok")
     assert checks["Endpoint"].startswith("ok Endpoint traces, metrics, logs")
     assert [request.body for request in backend.requests] == [b""] * 3
+
+
+def test_doctor_says_when_overflows_cannot_be_seen(dcmi):
+    check = doctor(env={"INF_NAN_MODE_FORCE_DISABLE": 1})["Overflow"]
+    assert check.startswith("absent Overflow INF_NAN_MODE_FORCE_DISABLE=1 saturates")
 
 
 def test_doctor_fails_on_what_is_broken_and_shows_no_secret(dcmi, tmp_path):

@@ -73,9 +73,12 @@ int64_t launches_finished_until(int64_t now) {
     return now;
 }
 
-uint64_t launches_running(void) {
+static uint64_t unfinished_from(uint64_t id) {
     uint64_t count = 0;
-    for (uint64_t id = first > newest_finished ? first : newest_finished + 1; id < end; id++)
-        count += at(id)->time != 0;
+    for (id = id > first ? id : first; id < end; id++) count += at(id)->time && !at(id)->finished;
     return count;
 }
+
+/* One that a later launch has overtaken is either on a slower stream or never reported. */
+bool launches_may_run(void) { return unfinished_from(first) > 0; }
+uint64_t launches_running(void) { return unfinished_from(newest_finished + 1); }

@@ -77,7 +77,7 @@ static bool flush(void) {
     }
     if (returned_at_last_flush != newest_returned) heard_at = now;
     returned_at_last_flush = newest_returned;
-    bool at_work = now - heard_at < SECOND && launches_running();
+    bool at_work = now - heard_at < SECOND && launches_may_run();
     unlock();
     return at_work;
 }

@@ -54,6 +54,7 @@ void note_launch(uint64_t id, int64_t time);
 int64_t find_launch(uint64_t id);
 void note_finished(uint64_t id, int64_t launch);
 int64_t launches_finished_until(int64_t now);
+bool launches_may_run(void);
 uint64_t launches_running(void);
 
 /* mspti_records.c */

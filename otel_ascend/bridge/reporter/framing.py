@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Rows: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 MAX_ENTRY_BYTES = 1 << 20
+_RETRIES = 8  # from either end of a bad entry; trying every piece would take quadratic time
 
 
 def layout(size: int, **fields: tuple[int, str]) -> np.dtype[Any]:
@@ -47,7 +48,7 @@ class TextFramer(Generic[T]):
     def _close(self, last: bytes) -> Iterator[T]:
         pieces, self._pieces = (*self._pieces, last), ()
         # What an earlier call left over may be junk instead of this entry's beginning.
-        for first in range(len(pieces)):
+        for first in sorted({*range(len(pieces))[:_RETRIES], *range(len(pieces))[-_RETRIES:]}):
             try:
                 text = b"".join(pieces[first:]).decode("utf-8-sig").strip("\0 \t\r\n")
                 if text and not text.replace("\t", " ").isprintable():

@@ -75,13 +75,13 @@ class Join:
         self.latest_device_ns = max([self.latest_device_ns, *(step.end for step in steps)])
 
     def release_tasks(self, through_turn: int, final: bool) -> Iterator[Record]:
-        """Tasks up to a turn and, with no steps to wait for, every task that has a name."""
+        """Tasks up to a turn and, with no steps to wait for, every task sure of its name."""
         tasks = self._gather()
         if len(tasks):
-            names, blocks = self._names.find(tasks)
+            names, blocks, certain = self._names.find(tasks)
             due = tasks["turn"] <= through_turn
             if not self.gives_steps:
-                due |= names != ABSENT
+                due |= certain
             elif self.marks.running and not final:
                 due &= tasks["start"] < self.marks.last_end  # the rest are in a step still open
             if len(tasks) > MAX_HELD_TASKS:
@@ -115,6 +115,11 @@ class Join:
         batch = Kernels(self.origin, operators, label, self._step_keys(start), start, end, columns)
         self._charge_steps(batch)
         return self._shifted(batch)
+
+    def held_starts(self) -> Ints:
+        """When the tasks that still wait began, on the wall clock."""
+        start: Ints = self._held["start"]
+        return start + (start < WALL_CLOCK_FROM) * self.shift_ns
 
     def operator(self, name: str) -> Operator:
         return described.operator_of(name, self.nodes, self.hashes)

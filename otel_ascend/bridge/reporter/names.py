@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from otel_ascend.bridge.reporter.descriptions import ANY_STREAM, MAX_TASK, Task
 from otel_ascend.bridge.reporter.framing import Rows
@@ -37,21 +38,23 @@ class Names:
         if task.task >= ID_SPAN and task.stream == ANY_STREAM:
             self._new.append((_key(_LOW_BITS_ONLY, task.task % ID_SPAN), *rest))
 
-    def find(self, tasks: Rows) -> tuple[Ints, Ints]:
-        """For each task, the index of its name in `texts`, or ABSENT, and its blocks."""
+    def find(self, tasks: Rows) -> tuple[Ints, Ints, NDArray[np.bool_]]:
+        """Each task's index in `texts` or ABSENT, its blocks, and whether its name is certain."""
         self._merge()
         stream, task = tasks["stream"].astype(np.int64), tasks["task"].astype(np.int64)
         whole = np.clip(task + np.maximum(tasks["laps"], 0).astype(np.int64) * ID_SPAN, 0, MAX_TASK)
         keys = [_key(stream, whole), _key(ANY_STREAM, whole)] if (whole != task).any() else []
         keys += [_key(stream, task), _key(ANY_STREAM, task), _key(_LOW_BITS_ONLY, task)]
         names, blocks = np.full((2, len(tasks)), ABSENT)
+        certain = np.zeros(len(tasks), bool)
         for key in keys if len(self._table) else ():
             first = np.searchsorted(self._table["key"], key).clip(max=len(self._table) - 1)
             rows = np.flatnonzero((names == ABSENT) & (self._table["key"][first] == key))
             if len(rows):
-                found = self._table[self._choose(first[rows], tasks["turn"][rows])]
+                found = self._choose(first[rows], tasks["turn"][rows])
                 names[rows], blocks[rows] = found["name"], found["blocks"]
-        return names, np.where(blocks > 0, blocks, ABSENT)
+                certain[rows] = ~found["late"] | (found["turn"] > tasks["turn"][rows])
+        return names, np.where(blocks > 0, blocks, ABSENT), certain
 
     def forget(self, before_turn: int) -> int:
         """Drops the names replaced before a turn. Returns how many more had to go for room."""
@@ -74,7 +77,7 @@ class Names:
             table = np.concatenate([self._table, np.array(self._new, _NAMING)])
             self._table, self._new = table[np.argsort(table["key"], kind="stable")], []
 
-    def _choose(self, first: Ints, turn: Ints) -> Ints:
+    def _choose(self, first: Ints, turn: Ints) -> Rows:
         """Picks from the histories that begin at rows `first` of the table."""
         table = self._table
         begins = np.searchsorted(table["key"], table["key"])
@@ -84,4 +87,5 @@ class Names:
         table["late"] = late[begins]
         after = np.searchsorted(begins << _TURN_BITS | table["turn"], first << _TURN_BITS | turn)
         last = np.searchsorted(begins, first, "right") - 1
-        return np.where(late[first], np.minimum(after, last), after - 1)
+        chosen: Rows = table[np.where(late[first], np.minimum(after, last), after - 1)]
+        return chosen

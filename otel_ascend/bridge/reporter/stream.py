@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from otel_ascend.bridge.reporter.decoder import Decoder
 from otel_ascend.bridge.reporter.descriptions import parse_name
@@ -15,7 +16,7 @@ from otel_ascend.bridge.reporter.join import Join
 from otel_ascend.bridge.reporter.tasks import decode_tasks
 from otel_ascend.catalog import core, reporter
 from otel_ascend.probe.ascend import profiling_wire as wire
-from otel_ascend.records import NO_STEP, Dropped, Label, Notice, Origin, Ranges, Record
+from otel_ascend.records import NO_STEP, Dropped, Ints, Label, Notice, Origin, Ranges, Record
 
 HOLD_NS = 15 * 10**9  # how long a task waits for its name and step, and a step for its tasks
 MAX_DEVICES = 64
@@ -85,6 +86,14 @@ class ReporterStream:
         records += [Dropped(self.origin, *why, n) for why, n in self._refused.items() if n]
         self._refused.clear()
         return records
+
+    def awaited(self, start_ns: Ints, end_ns: Ints) -> NDArray[np.bool_]:
+        """Whether each stretch of time has a task that still waits for its name."""
+        waits = np.zeros(len(start_ns), bool)
+        for device in self._devices.values():
+            held = np.sort(device.decoder.join.held_starts())
+            waits |= held.searchsorted(start_ns) < held.searchsorted(end_ns)
+        return waits
 
     def _read(self, kind: int, head: bytes, payloads: list[bytes], now_ns: int) -> list[Record]:
         number, tag = wire.CALL_HEAD.unpack(head)

@@ -18,6 +18,11 @@ void standin_launch(const char *name, const char *type, uint32_t stream);
 
 static char names[THREADS * ROUNDS][16]; /* more than the shim's table holds */
 
+static void report(void) {
+    ReporterData data = {"framework", 0, 7, (uint8_t *)"Name 7;"};
+    if (MsprofReporterCallback(MSPROF_MODULE_FRAMEWORK, 0, &data, sizeof data)) abort();
+}
+
 static void *launch(void *argument) {
     size_t thread = (size_t)argument;
     for (size_t i = 0; i < ROUNDS; i++) {
@@ -28,13 +33,13 @@ static void *launch(void *argument) {
         if (i % 100) continue;
         standin_collective(1024, 100);
         standin_mark(4, standin_mark(2, 0, name, "stress", 1), "", "", 1);
-        ReporterData data = {"framework", 0, 7, (uint8_t *)"Name 7;"};
-        if (MsprofReporterCallback(MSPROF_MODULE_FRAMEWORK, 0, &data, sizeof data)) abort();
+        report();
     }
     return NULL;
 }
 
 int main(int count, char **arguments) {
+    report(); /* with no probe, this is what makes the process a rank */
     const char *problem = otel_ascend_start(arguments[1], arguments[2]);
     if (problem) return puts(problem), 1;
     pthread_t threads[THREADS];
