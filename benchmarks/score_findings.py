@@ -145,7 +145,7 @@ def main():
                 mark = "ok  " if right and len(found) <= 1 else "MISS"
                 print(mark, json.dumps(case), found, flush=True)
     print(
-        f"{arguments.set}: right kind and rank in {score['hits']} of {score['faulty']} faulty runs; "
+        f"Right kind and rank in {score['hits']} of {score['faulty']} faulty runs; "
         f"precision {score['hits']}/{score['findings']}; "
         f"findings in {score['alarms']} of {score['healthy']} healthy runs"
     )

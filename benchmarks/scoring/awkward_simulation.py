@@ -1,4 +1,4 @@
-"""A healthy simulated job with warm-up, uneven batches or a noisy host: NAME RANKS STEPS SEED OUT."""
+"""A healthy but awkward simulated job. Arguments: NAME RANKS STEPS SEED OUT."""
 
 import sys
 
