@@ -1,0 +1,3 @@
+# `tier` is gateway or node.
+- targets: [collector:8888]
+  labels: {tier: gateway}
