@@ -8,6 +8,9 @@ OVERFLOWED = Attribute(
     "training.overflow.value", "What was not finite: `loss`, `gradient_norm` or `tensor`."
 )
 SPOILT = Attribute("training.overflow.weight", "A weight that was not finite beforehand.")
+INHERITED = Attribute(
+    "training.overflow.inherited", "The operator only shows it first: its source was not dumped."
+)
 DUMP_REASON = Attribute("training.dump.reason", "`overflow`, `exception` or `all`.")
 DUMP_PATH = Attribute("training.dump.path", "The file, on the rank's own machine.")
 TENSOR_ROLE = Attribute("training.tensor.role", "`input`, `output` or `parameter`.")
@@ -34,8 +37,8 @@ SKIPS = Metric(
     "training.loss.scale.skips", "counter", "{step}", "Updates that a gradient scaler skipped."
 )
 
-# What a closer look found: `step`, and any of `module`, `pass`, `weight` and `sound`. `weight`
-# names a weight that was not finite when that step began; `sound` says that none was.
+# What a closer look found: `step`, and any of `module`, `pass`, `batch`, `weight` and `sound`.
+# `weight` names a weight that was not finite when that step began; `sound` says that none was.
 LOOK_FACT = "overflow.look"
 # The job has made another optimizer, so its loss may start afresh.
 NEW_OPTIMIZER_FACT = "optimizer.new"
