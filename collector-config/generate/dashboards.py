@@ -216,7 +216,9 @@ def _monitor() -> list[Any]:
         graph("Collectors up", "none", {"{{tier}}": f"sum by (tier) ({rules.COLLECTORS_UP})"}),
         graph("Received by gateways", "cps", received),
         graph("Fullest queues", "percentunit", {"{{instance}} {{data_type}}": queues}),
-        graph("Requests waiting for the metrics store", "none", {"{{instance}}": rules.WRITE_BACKLOG}),
+        graph(
+            "Requests waiting for the metrics store", "none", {"{{instance}}": rules.WRITE_BACKLOG}
+        ),
     ]
 
 

@@ -2,10 +2,9 @@
 
 from typing import Any, TypeVar
 
-from grafana_foundation_sdk.builders import common, dashboard, heatmap, logs, prometheus
+from grafana_foundation_sdk.builders import common, dashboard, heatmap, logs, prometheus, timeseries
 from grafana_foundation_sdk.builders import stat as stats
 from grafana_foundation_sdk.builders import table as tables
-from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.cog.variants import Dataquery

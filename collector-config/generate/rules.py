@@ -334,7 +334,7 @@ def collector_losses(window: str) -> str:
     names = [f"send_failed_{items}" for items in ("spans", "log_records", "metric_points")]
     names.append("prometheusremotewrite_wal_send_failed_samples")
     return " or ".join(
-        f'label_replace({grown(f"otelcol_exporter_{name}{{{_COLLECTOR}}}", window)}, '
+        f"label_replace({grown(f'otelcol_exporter_{name}{{{_COLLECTOR}}}', window)}, "
         f'"lost", "{name.rpartition("failed_")[2]}", "", "")'
         for name in names
     )

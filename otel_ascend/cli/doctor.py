@@ -33,7 +33,10 @@ from otel_ascend.records import Notice, Origin, Samples
 _SHARED_MEMORY = "/dev/shm"
 _CANN_ROOTS = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 _SATURATING_MODELS = r"910(Pro|Premium)?[AB]?|310P?\d?"  # the first 910B has no number
-_SATURATING = {"INF_NAN_MODE_FORCE_DISABLE": "1", "MS_ASCEND_CHECK_OVERFLOW_MODE": "SATURATION_MODE"}
+_SATURATING = {
+    "INF_NAN_MODE_FORCE_DISABLE": "1",
+    "MS_ASCEND_CHECK_OVERFLOW_MODE": "SATURATION_MODE",
+}
 _ROOMY_BYTES = 64_000_000
 _FRAMEWORKS = ("torch", "torch_npu", "mindspore", "transformers", "accelerate", "lightning")
 # Runs in the job's Python, of any age. It reads metadata, since an import would open the device.

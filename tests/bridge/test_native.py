@@ -61,7 +61,9 @@ def test_it_compiles_for_aarch64(tmp_path):
 
 def test_it_installs_without_a_compiler_and_says_what_is_missing(tmp_path, cann):
     source = tmp_path / "source"
-    shutil.copytree(ROOT / "otel_ascend", source / "otel_ascend", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        ROOT / "otel_ascend", source / "otel_ascend", ignore=shutil.ignore_patterns("*.so")
+    )
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     install = [UV, "pip", "install", "-q", "--python", sys.executable, "--no-deps"]

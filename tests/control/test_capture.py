@@ -44,7 +44,13 @@ def steps_of(done):
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with running(folder, TWO_RANKS, *BOTH, flags=("--trace", "none")) as job:
-        wait_until(lambda: any(path.read_text().count('"last_step"') == 2 for path in job.out.glob("*/summary.json")), 120)
+        wait_until(
+            lambda: any(
+                path.read_text().count('"last_step"') == 2
+                for path in job.out.glob("*/summary.json")
+            ),
+            120,
+        )
         job.first = cli("capture", "--steps", 3, "--wait", cwd=folder)
         flags = ("--profiler-modules", "on", "--api-filter", "nn.Module;addmm")
         job.second = capture(job, "--steps", 2, "--wait", *flags)

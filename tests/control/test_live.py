@@ -122,7 +122,9 @@ def test_cpu_sampling_starts_when_it_is_given_a_rate(tmp_path):
 def test_a_kernel_filter_thins_traces_and_leaves_metrics_whole(tmp_path):
     (tmp_path / "s.json").write_text('{"enable": 1, "kernel_filter": "MatMul; allReduce"}')
     sizes = ("--ranks", 1, "--steps", 8, "--kernels", 100)
-    cli("simulate", *sizes, "--out", tmp_path, env={"SERVICE_PROF_CONFIG_PATH": tmp_path / "s.json"})
+    cli(
+        "simulate", *sizes, "--out", tmp_path, env={"SERVICE_PROF_CONFIG_PATH": tmp_path / "s.json"}
+    )
     signals = recorded(tmp_path)
     assert traced(signals) == list(range(1, 9))
     assert 0 < len(signals.kernels) < signals.total("ascend.kernel.count") == 800

@@ -88,7 +88,9 @@ def test_a_starved_rank_is_contention_and_nothing_else(tmp_path):
     assert verdicts(job.watch(tmp_path)) == [("cpu_contention", 1, 61)]
 
 
-@pytest.mark.parametrize(("column", "kind"), [("gc", "gc_pause"), ("checkpoint", "checkpoint_stall")])
+@pytest.mark.parametrize(
+    ("column", "kind"), [("gc", "gc_pause"), ("checkpoint", "checkpoint_stall")]
+)
 def test_pauses_are_named_as_such_and_clear(tmp_path, column, kind):
     job = Job(steps=500)
     getattr(job, column)[0, 49:150:10] = 0.8
@@ -114,7 +116,9 @@ def test_an_awkward_healthy_job_has_no_finding(tmp_path, seed):
 def test_pipeline_stages_differ_by_design_but_one_can_still_fall_behind(tmp_path, stages):
     job = Job()
     job.forward[2:] *= 1.7
-    facts = [Fact(job.origin(r), training.STAGE_FACT, 0, {"stage": s}) for r, s in enumerate(stages)]
+    facts = [
+        Fact(job.origin(r), training.STAGE_FACT, 0, {"stage": s}) for r, s in enumerate(stages)
+    ]
     assert job.watch(tmp_path / "healthy", first=facts) == []
     job.forward[3, 100:] *= 1.5
     assert verdicts(job.watch(tmp_path / "faulty", first=facts)) == [("straggler", 3, 101)]

@@ -28,7 +28,9 @@ def training_trace(*marks):
 
 def ts_track(number, *marks):
     layout = "<BBHIQQQHHHH"
-    return b"".join(struct.pack(layout, 0, 10, 0, 0, t, number, 1, 1, 0, tag, 0) for tag, t in marks)
+    return b"".join(
+        struct.pack(layout, 0, 10, 0, 0, t, number, 1, 1, 0, tag, 0) for tag, t in marks
+    )
 
 
 class Rank:
@@ -53,7 +55,9 @@ class Rank:
         self._call(wire.TASKS, "", columns.tobytes(), device)
 
     def step(self, key, start, end):
-        self._steps.append(Steps(self._origin, *np.array([[key, key, EPOCH + start, EPOCH + end]]).T))
+        self._steps.append(
+            Steps(self._origin, *np.array([[key, key, EPOCH + start, EPOCH + end]]).T)
+        )
         self.now = max(self.now, EPOCH + end)
         if self._eager:
             self.look()

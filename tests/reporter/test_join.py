@@ -152,8 +152,14 @@ def test_a_name_that_never_comes_holds_nothing_for_good(looked_at):
 @pytest.mark.parametrize(
     ("tag", "marks"),
     [
-        ("training_trace", training_trace((1, 100), (2, 150), (255, 200), (1, 220), (2, 250), (255, 300))),
-        ("ts_track", ts_track(1, (2, 100), (3, 150), (4, 200)) + ts_track(2, (2, 220), (3, 250), (4, 300))),
+        (
+            "training_trace",
+            training_trace((1, 100), (2, 150), (255, 200), (1, 220), (2, 250), (255, 300)),
+        ),
+        (
+            "ts_track",
+            ts_track(1, (2, 100), (3, 150), (4, 200)) + ts_track(2, (2, 220), (3, 250), (4, 300)),
+        ),
     ],
     ids=["training_trace", "ts_track"],
 )

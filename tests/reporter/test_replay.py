@@ -45,7 +45,11 @@ def test_the_real_streams_give_the_vendor_s_kernels(profiled, route, size, tags)
             for name, stream, _, ms in list(csv.reader(file))[1:]
         )
     ours = Counter(
-        (span.attributes["ascend.op.name"], span.attributes["ascend.stream.id"], span.end - span.start)
+        (
+            span.attributes["ascend.op.name"],
+            span.attributes["ascend.stream.id"],
+            span.end - span.start,
+        )
         for span in signals.kernels
     )
     assert ours == vendor

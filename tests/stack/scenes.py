@@ -65,7 +65,9 @@ class Scene(contextlib.ExitStack):
         ]
 
     def notified(self, run):
-        return [n for n in self.stack.notifications if n["groupLabels"].get("training_run_id") == run]
+        return [
+            n for n in self.stack.notifications if n["groupLabels"].get("training_run_id") == run
+        ]
 
 
 def _end(process):
@@ -89,17 +91,30 @@ def fleet(scene):
     scene.train("straggler")
     scene.train("hang", "--hang-after=20")
     stand_ins = ROOT / "tests/bridge/standins"
-    scene.healthy = scene.train("healthy", "--flops-per-step=1e9", "--peak-flops=1e10", PYTHONPATH=stand_ins)
+    scene.healthy = scene.train(
+        "healthy", "--flops-per-step=1e9", "--peak-flops=1e10", PYTHONPATH=stand_ins
+    )
     small = ["--realtime", "--ranks=2", "--kernels=600"]
     scene.launch("sick", "sick-0", "simulate", *small, "--steps=1500", "--fault=ecc_errors")
     ended = [
         scene.launch("ended", "ended-0", "simulate", *small, "--steps=400"),
-        scene.launch("overflow", "overflow-0", "simulate", *small, "--steps=400", "--fault=overflow"),
+        scene.launch(
+            "overflow", "overflow-0", "simulate", *small, "--steps=400", "--fault=overflow"
+        ),
     ]
-    library = ["cc", "-shared", "-fPIC", "-o", folder / "libdcmi.so", ROOT / "tests/hardware/libdcmi.c"]
+    library = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-o",
+        folder / "libdcmi.so",
+        ROOT / "tests/hardware/libdcmi.c",
+    ]
     subprocess.run(library, check=True)
     (folder / "dcmi.txt").write_text("voltage 1 crash\n")
-    scene.launch("machine", "idle-0", "node", LD_LIBRARY_PATH=folder, DCMI_STANDIN=folder / "dcmi.txt")
+    scene.launch(
+        "machine", "idle-0", "node", LD_LIBRARY_PATH=folder, DCMI_STANDIN=folder / "dcmi.txt"
+    )
     finish(*ended)
     scene.ended_at = time.time()
     # The tests say which is missing.

@@ -91,7 +91,9 @@ def test_outages_and_an_old_point_leave_every_point_of_a_counter(outages, run):
     def arrived():
         counts = f'training_step_duration_seconds_count{{training_run_id="{run}"}}[1h]'
         assert sent == {
-            series["metric"]["training_rank"]: [(round(t * 1e3), int(v)) for t, v in series["values"]]
+            series["metric"]["training_rank"]: [
+                (round(t * 1e3), int(v)) for t, v in series["values"]
+            ]
             for series in outages.stack.query(counts)
         }
 
@@ -179,7 +181,10 @@ def test_a_fault_makes_one_notification_of_one_alert(fleet, run, receiver, alert
 
 def test_healthy_and_ended_jobs_raise_nothing(fleet):
     wait_until(lambda: time.time() > fleet.ended_at + 120, 130)  # it would be silent by now
-    runs = {notification["groupLabels"].get("training_run_id") for notification in fleet.stack.notifications}
+    runs = {
+        notification["groupLabels"].get("training_run_id")
+        for notification in fleet.stack.notifications
+    }
     assert runs <= {"hang", "straggler", "sick"}
     assert not fleet.stack.query('ALERTS{training_run_id="ended"}')
     assert not fleet.stack.query('ALERTS{training_run_id="healthy", severity="critical"}')

@@ -103,7 +103,9 @@ class Framework(framework.Framework):
         hooks.rebind("unpatched_nn_module_call_impl", original, vars(self.module)["_call_impl"])
         hooks.wrap(self.module, "compile", compile_in_place)
         hooks.wrap(torch.autograd, "backward", backward_call)
-        self._handle = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(updating)
+        self._handle = sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(
+            updating
+        )
 
     def unhook(self) -> None:
         self._handle.remove()
