@@ -7,7 +7,8 @@ TORCH := torch==2.16.0
 # Without cached bytecode, each job under test would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-collector test-frameworks test-mindspore test-native lint docs bench
+.PHONY: demo test lint docs bench
+.PHONY: test-browser test-collector test-frameworks test-mindspore test-native test-stack
 
 demo: .venv/.installed
 	$(BIN)/otel-ascend simulate --ranks 4 --steps 60
@@ -17,6 +18,13 @@ test: .venv/.dev .venv-torch/.installed
 
 test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
 	$(PYTEST) -m collector
+
+# The stories mostly wait, so the other files run beside them.
+test-stack: .venv/.dev .venv-torch/.installed .tools/otelcol .tools/stack/.installed
+	$(PYTEST) -m stack
+
+test-browser: .venv/.dev
+	$(PYTEST) -m browser
 
 test-frameworks: .venv/.dev .venv-frameworks/.installed
 	$(PYTEST) -m frameworks
@@ -33,8 +41,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed
+docs: .venv/.dev
 	$(BIN)/python docs/generate.py
+	$(BIN)/python collector-config/generate
 
 bench: .venv/.dev .venv-torch/.installed .venv-frameworks/.installed .venv-mindspore/.installed
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
@@ -69,4 +78,7 @@ $(BIN)/uv:
 	touch $@
 
 .tools/otelcol: $(wildcard tests/collector/otelcol/*)
-	cd tests/collector/otelcol && go build -o $(CURDIR)/$@ .
+	cd tests/collector/otelcol && go build -ldflags=-s -gcflags=all=-dwarf=false -o $(CURDIR)/$@ .
+
+.tools/stack/.installed: tests/stack/install.sh
+	bash $<

@@ -1,5 +1,6 @@
 """One launch on one node: its run id, and the folder of its recording."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -19,10 +20,18 @@ class Launch(NamedTuple):
     host: str
     started_ns: int
     folder: Path  # this node's, inside the run's
+    log_sizes: dict[tuple[int, int], int]  # by device and inode: what is older than the job
 
 
 def _file_name(text: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", text)[:60]
+
+
+def _log_sizes() -> dict[tuple[int, int], int]:
+    with contextlib.suppress(OSError):
+        log = os.fstat(2)
+        return {(log.st_dev, log.st_ino): log.st_size}
+    return {}
 
 
 def begin(settings: Settings, source: str, command: Sequence[str] = ()) -> Launch:
@@ -44,4 +53,5 @@ def begin(settings: Settings, source: str, command: Sequence[str] = ()) -> Launc
             say(f"cannot write to {wanted} ({error.strerror}); recording in {out} instead")
         except OSError:
             out = wanted
-    return Launch(run_id, source, host, time.time_ns(), Path(os.path.abspath(out / name)))
+    folder = Path(os.path.abspath(out / name))
+    return Launch(run_id, source, host, time.time_ns(), folder, _log_sizes())

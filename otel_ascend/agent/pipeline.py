@@ -11,7 +11,7 @@ import numpy as np
 from otel_ascend.agent.cases import Cases, event_of
 from otel_ascend.agent.launch import Launch
 from otel_ascend.agent.track import Track
-from otel_ascend.catalog import core, training
+from otel_ascend.catalog import core, graph, training
 from otel_ascend.diagnose.rules import all_rules
 from otel_ascend.errors import say
 from otel_ascend.otlp.documents import write_document
@@ -103,6 +103,9 @@ class Pipeline:
             case Fact(name=training.STAGE_FACT):
                 totals = entry.track.totals.summary
                 totals.pipelined, totals.stage = True, record.data["stage"]
+            case Fact(name=graph.COMPILED_FACT):
+                entry.track.meter.add(graph.COMPILE_TIME, record.data["seconds"])
+                entry.track.meter.add(graph.COMPILES, 1)
             case Pulse():
                 self._advance(entry, record.time_ns, record.time_ns)
                 entry.track.meter.set(core.RUNNING, 1)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from otel_ascend.agent.control import Control
+from otel_ascend.agent.graph_files import GraphFiles
 from otel_ascend.agent.launch import Launch
 from otel_ascend.agent.no_step import why_no_step
 from otel_ascend.agent.pipeline import Pipeline
@@ -25,6 +26,11 @@ _STATE_FILE = "agent.state"
 _CLOCK_STEP_NS = 20_000_000
 
 
+def _epoch_ns() -> int:
+    """The wall time at which the monotonic clock read 0. A delay only ever lowers a reading."""
+    return max(time.time_ns() - time.monotonic_ns() for _ in range(5))
+
+
 class Agent:
     def __init__(self, session: Path, settings: Settings, launch: Launch) -> None:
         self.pipeline = Pipeline(settings, launch)
@@ -35,6 +41,7 @@ class Agent:
         live = launch.source == "live"
         self._host = HostSampler() if live else None
         self._health = DeviceHealth(settings) if live else None
+        self._graph_files = GraphFiles(session, launch) if live else None
         self.profiles = Profiles(self.pipeline)
         self._control = Control(session, settings, self.pipeline, self.profiles)
 
@@ -72,7 +79,7 @@ class Agent:
         self._discover()
         now_ns = time.time_ns()
         # Kept still between steps of the clock, so that one step ends where the next begins.
-        if abs((epoch_ns := now_ns - time.monotonic_ns()) - self._epoch_ns) > _CLOCK_STEP_NS:
+        if abs((epoch_ns := _epoch_ns()) - self._epoch_ns) > _CLOCK_STEP_NS:
             self._epoch_ns = epoch_ns
         ended: dict[str, Ended] = {}
         for name, process in self._processes.items():
@@ -87,6 +94,9 @@ class Agent:
         if self._health:
             with self._guard("reading device health"):
                 self._feed(self._health.poll(now_ns, self.pipeline.node, self._ranks()))
+        if self._graph_files:
+            with self._guard("reading graph failures"):
+                self._feed(self._graph_files.poll(now_ns, self.pipeline.node, self._ranks()))
         self._feed(ended.values())
         self._ended.update(ended)
         for name in ended:
@@ -149,6 +159,8 @@ class Agent:
 
     def _feed(self, records: Iterable[Record]) -> None:
         for record in records:
+            if self._graph_files and self._graph_files.is_repeat(record):
+                continue
             if self._host and isinstance(record, Fact):
                 self._host.observe(record)
             self.pipeline.feed(record)

@@ -16,7 +16,7 @@ from otel_ascend.agent.overflows import Overflows
 from otel_ascend.agent.sampling import REASONS, UNTRACED
 from otel_ascend.agent.totals import STEP_PHASE_NAMES, Totals
 from otel_ascend.agent.tracer import FIRST_STEPLESS_KEY, Tracer
-from otel_ascend.catalog import SpanName, core, numerics
+from otel_ascend.catalog import SpanName, core, graph, numerics
 from otel_ascend.catalog.index import declared
 from otel_ascend.catalog.training import STEP_VALUES
 from otel_ascend.diagnose.rule import KernelTimes
@@ -92,6 +92,8 @@ class Track:
 
     def add_event(self, event: Event) -> None:
         self._overflows.note(event)
+        if event.name == graph.ANALYSIS:
+            self.meter.add(graph.FAILURES, 1, ((graph.STAGE, event.attributes[graph.STAGE]),))
         root = None
         if event.step > self._closed_key and self.tracer.keep(event.step):
             root = ids.trace_ids(self._seed, event.step)

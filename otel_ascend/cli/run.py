@@ -45,7 +45,9 @@ def execute(arguments: argparse.Namespace) -> int:
         if supervisor:
             supervisor.abandon()
         return 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does
-    status = running.wait(lambda n: supervisor and exits.note_signal(supervisor.session, n))
+    status = running.wait(
+        lambda n: exits.note_signal(supervisor.session, n) if supervisor else None
+    )
     if supervisor:
         exits.note_job(supervisor.session, running.pid, status)
         supervisor.finish(notices)

@@ -119,7 +119,7 @@ def _leaps(loss: Floats, first: int, until: int) -> list[int]:
         high, low = np.maximum(high[span:], high[:-span]), np.minimum(low[span:], low[:-span])
     high, low = high[LEAST_PAST - LEVEL_STEPS :], low[LEAST_PAST - LEVEL_STEPS :]
     margin = np.maximum((high - low) / 2, np.abs(high) * 0.1)
-    return (first + np.flatnonzero(loss[first:until] > high + margin)).tolist()  # type: ignore[no-any-return]
+    return (first + np.flatnonzero(loss[first:until] > high + margin)).tolist()
 
 
 def _spike_at(rows: NDArray[Any], at: int, start: float) -> _Spike | None:

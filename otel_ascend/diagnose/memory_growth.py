@@ -71,9 +71,8 @@ class _Level:
             return None
         rate = grown / seconds
         # Caches and allocators level off; a leak is as steep at the end as it was before.
-        steady = all(
-            b.used - a.used > 0.5 * rate * (b.seconds - a.seconds) for a, b in pairwise(points)
-        )
+        rises = [(b.used - a.used) / max(b.seconds - a.seconds, 1e-3) for a, b in pairwise(points)]
+        steady = min(rises) > 0.5 * rate and rises[-1] > 0.7 * rises[0]
         # A long job has many short rises by chance. They count only if the end is near.
         telling = seconds >= (last.seconds - self._began) / 4 or self.free < 20 * grown
         if steady and telling and last.step - first.step >= _LEAST_STEPS:

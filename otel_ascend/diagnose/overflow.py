@@ -161,7 +161,9 @@ class Overflow(Rule):
     def _explain(self, rank: int | None, onset: _Onset, steps: int) -> tuple[str, str, str | None]:
         step, where = onset.step, onset.module
         spoilt = self._seen_from(rank, step, "weight")
-        if where:
+        if where and onset.order == _INHERITED and not spoilt:
+            summary = f"{where} is the first in step {step} to show values that are not finite"
+        elif where:
             direction = "backward" if onset.order == _BACKWARD else "forward"
             summary = f"{where} overflowed in the {direction} pass of step {step}"
         else:
@@ -209,6 +211,8 @@ def _onset_of(attributes: Mapping[str, Any]) -> _Onset:
     step, module = int(attributes.get(core.STEP_NUMBER, 0)), attributes.get(numerics.MODULE)
     if attributes.get(numerics.SPOILT):
         return _Onset(step, _INHERITED)
+    if attributes.get(numerics.INHERITED):
+        return _Onset(step, _INHERITED, module)
     if module:
         return _Onset(
             step, _BACKWARD if attributes.get(numerics.PASS) == "backward" else _FORWARD, module

@@ -4,6 +4,7 @@ from otel_ascend.diagnose.checkpoint_stall import CheckpointStall
 from otel_ascend.diagnose.crash import Crash
 from otel_ascend.diagnose.device_fault import DeviceFault
 from otel_ascend.diagnose.gc_pause import GcPause
+from otel_ascend.diagnose.graph_problem import GraphProblem
 from otel_ascend.diagnose.hang import Hang
 from otel_ascend.diagnose.input_bound import InputBound
 from otel_ascend.diagnose.loss_spike import LossSpike
@@ -22,6 +23,7 @@ def all_rules(settings: Settings, imported: bool = False) -> list[Rule]:
         DeviceFault(),
         Overflow(),
         LossSpike(),
+        GraphProblem(),
         InputBound(),
         GcPause(),
         CheckpointStall(),

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -91,6 +92,11 @@ class Capture:
     def spare_rank(self, process: Hashable) -> int:
         """A number, from 0, for a process whose files name no rank."""
         return self.unranked.setdefault(process, len(self.unranked))
+
+
+def text_of(content: bytes) -> str:
+    """Windows editors add a byte order mark, and PowerShell writes UTF-16."""
+    return content.decode(json.detect_encoding(content), "replace")
 
 
 def group_by(files: Iterable[File], root_of: Callable[[File], Path]) -> list[Capture]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from otel_ascend.errors import printable, say
 from otel_ascend.formats.base import File
 
-_MOST_SHOWN = 20
+_MOST_SHOWN, _MOST_IN_FOLDER = 20, 12
 
 
 @contextmanager
@@ -73,13 +73,16 @@ def _read(files: Sequence[File]) -> Iterator[str]:
         folders[file.path.parent].append(file)
     for folder, members in list(folders.items())[:_MOST_SHOWN]:
         yield f"  {_short(folder)}/"
-        for alike in _alike(members):
+        groups = _alike(members)
+        for alike in groups[:_MOST_IN_FOLDER]:
             if len(alike) > 3:
                 yield f"    {_name(alike)}"
                 continue
             for file in alike:
                 remark = "; ".join(filter(None, (file.remark, file.caveat)))
                 yield f"    {file.path.name}" + f": {remark}" * bool(remark)
+        if more := sum(map(len, groups[_MOST_IN_FOLDER:])):
+            yield f"    and {more:,} more"
     if rest := [file for members in list(folders.values())[_MOST_SHOWN:] for file in members]:
         names = ", ".join(map(_name, _alike(rest)[:_MOST_SHOWN]))
         yield f"  in {len(folders) - _MOST_SHOWN:,} more folders: {names}"

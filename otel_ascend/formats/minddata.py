@@ -14,7 +14,7 @@ from otel_ascend.catalog import host as names
 from otel_ascend.catalog.imported import CLOCK
 from otel_ascend.errors import UserError
 from otel_ascend.formats import minddata_files as files
-from otel_ascend.formats.base import Capture, File, Format
+from otel_ascend.formats.base import Capture, File, Format, text_of
 from otel_ascend.formats.minddata_files import BATCH, DEPTH, DURATION, EXTRA, KIND, TIME, VALUE
 from otel_ascend.probe.pipeline.names import operator_names
 from otel_ascend.records import Fact, Floats, Origin, Record, Samples
@@ -36,7 +36,7 @@ def _recognise(path: Path, head: bytes) -> str | None:
     for prefix, kind in _CONSUMERS.items():
         if path.name.lower().startswith(prefix):
             return kind
-    text = files.text_of(head).lstrip()
+    text = text_of(head).lstrip()
     if not text.startswith("{"):
         return None
     if '"cpu_processor_num"' in text or path.name.lower().startswith("minddata_cpu_utilization"):

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from otel_ascend.errors import UserError
+from otel_ascend.formats.base import text_of
 from otel_ascend.records import Floats
 
 T = TypeVar("T")
@@ -70,12 +71,6 @@ class Pipeline(msgspec.Struct):
                 order.append(operator)
                 stack += operator.children or ()
         return order[::-1]
-
-
-def text_of(content: bytes) -> str:
-    """Windows editors add a byte order mark, and PowerShell writes UTF-16."""
-    wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if wide else "utf-8-sig", "replace")
 
 
 def read_json(path: Path, kind: type[T]) -> T:

@@ -22,7 +22,7 @@ from otel_ascend.records import ABSENT, Floats, Ints
 _BLOCK_BYTES = 4 << 20
 _PARSED_BYTES = 1 << 18  # What fits the CPU's cache is parsed twice as fast.
 _TITLE_LINES = 30
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NULLS = ["", "N/A", "n/a", "NA", "#N/A", "NULL", "null", "None", "nan", "NaN", "-"]
 _TOTALS = pa.array(
     [word.encode(code) for word in ("Total", "TOTAL", "合计", "总计") for code in ("utf-8", "gbk")]
@@ -55,7 +55,7 @@ class Header(NamedTuple):
 
 def find_header(head: bytes, wanted: Callable[[Collection[str]], object]) -> Header | None:
     """The first line whose keys are `wanted`, below any title."""
-    if head.startswith(_UTF16):
+    if head.startswith(UTF16):
         head = head.decode("utf-16", "ignore").encode()
     end = 0
     for line in head.splitlines(keepends=True)[:_TITLE_LINES]:
@@ -168,7 +168,7 @@ class Table:
 
     def _open(self) -> Any:
         with self.file.path.open("rb") as stream:
-            wide = stream.read(2) in _UTF16
+            wide = stream.read(2) in UTF16
         if wide:
             return pa.transcoding_input_stream(pa.OSFile(str(self.file.path)), "utf-16", "utf-8")
         return self.file.path.open("rb")

@@ -18,5 +18,5 @@ def _mark(name: str) -> None:
 
 def watch() -> None:
     _mark("python")
-    for name in FRAMEWORKS:
+    for name in (*FRAMEWORKS, "torch_npu"):
         imports.when_imported(name, lambda module: _mark(module.__name__))

@@ -30,6 +30,11 @@ INTEGRATIONS = (
     ("torch_npu", "ascend.allocator.install"),
     ("torch", "pipeline.pytorch.install"),
     ("mindspore", "pipeline.mindspore.install"),
+    ("torch", "numerics.install_pytorch"),
+    ("mindspore", "numerics.install_mindspore"),
+    ("torch._dynamo.convert_frame", "graph.dynamo.install"),
+    ("mindspore", "graph.mindspore.install"),
+    ("torch_npu", "graph.fallbacks.install"),
 )
 
 began = time.monotonic()

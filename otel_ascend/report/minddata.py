@@ -93,7 +93,8 @@ def _machine(machine: _Columns) -> dict[str, Any]:
         used_sys_memory_mbytes=(names.SYSTEM_MEMORY, "used"),
     )
     if len(memory) == 2:
-        memory["available_sys_memory_mbytes"] = np.subtract(*memory.values()).round(2).tolist()
+        total, used = memory.values()
+        memory["available_sys_memory_mbytes"] = np.subtract(total, used).round(2).tolist()
     return {
         "cpu_processor_num": cores,
         "device_info": {

@@ -30,7 +30,7 @@ def step_rows(played: Played) -> Floats:
     """By rank, the rows of `wire.TIMES`."""
     seconds = played.edges * 1e-9
     values = {"loss": played.loss, "samples": _SAMPLES, "tokens": _SAMPLES * _SEQUENCE_LENGTH}
-    columns = [
+    columns: list[tuple[Any, ...]] = [
         *(
             (wire.PHASE_CODES[phase], seconds[..., edge], seconds[..., edge + 1])
             for edge, phase in PHASES_BY_EDGE.items()

@@ -117,10 +117,10 @@ class Player:
         if self._settings.device_health and (read_sensors or ends[0] >= self._next_reading):
             self._read_sensors(played, last)
         kernels = self._kernel_rows.fill(played, self._epoch_ns)
-        for rank, *rows in zip(
+        for rank, steps, own_kernels, end in zip(
             self._ranks, encode.step_rows(played), kernels, ends.tolist(), strict=True
         ):
-            rank.complete(*rows)
+            rank.complete(steps, own_kernels, end)
         self._flush()
         for rank, edges in zip(self._ranks, played.edges[:, -1, -1:], strict=True):
             rank.stand(last + 1, edges, int(edges[0]))

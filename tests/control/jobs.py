@@ -30,8 +30,9 @@ from paced import paced
 
 for number in paced():
     with otel_ascend.step():
-        with otel_ascend.span("fetch", domain="Request"), otel_ascend.span("evict", domain="KVCache"):
-            pass
+        with otel_ascend.span("fetch", domain="Request"):
+            with otel_ascend.span("evict", domain="KVCache"):
+                pass
         with otel_ascend.span("plain"):
             pass
 """

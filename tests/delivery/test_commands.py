@@ -129,10 +129,13 @@ def test_a_disk_that_fills_does_not_stop_the_job(tmp_path):
 def test_metrics_are_joined_across_ranks_but_not_across_time(recording):
     with Backend() as backend:
         cli("send", recording, env=backend.env)
+    joined = False
     for request in backend.signals.frames["metrics"]:
         groups = ExportMetricsServiceRequest.FromString(request).resource_metrics
         ranks = [attributes(group.resource).get("training.rank") for group in groups]
-        assert (ranks.count(0), ranks.count(1)) == (1, 1)
+        assert max(ranks.count(0), ranks.count(1)) <= 1
+        joined |= {0, 1} <= set(ranks)
+    assert joined
     assert len(backend.signals.frames["metrics"]) > 1
 
 

@@ -20,14 +20,14 @@ def test_a_rank_ten_percent_slow_is_named_however_its_steps_arrive(tmp_path, chu
     assert found.cost_s == pytest.approx(120 * 0.01, rel=0.3)
 
 
-def test_a_gross_fault_is_said_once_within_30_steps_and_clears(tmp_path, capsys):
+def test_a_gross_fault_is_said_once_within_30_steps_and_clears(tmp_path, capfd):
     job = Job()
     job.forward[1, 50:120] *= 2
     assert verdicts(job.watch(tmp_path / "early", last_step=80)) == [("straggler", 1, 51)]
-    capsys.readouterr()
+    capfd.readouterr()
     (case,) = job.watch(tmp_path / "whole")
     assert case.cleared_ns
-    assert capsys.readouterr().err.count("straggler") == 1
+    assert capfd.readouterr().err.count("straggler") == 1
     signals = recorded(tmp_path / "whole")
     states = [event.attributes["training.finding.state"] for event in signals.events]
     levels = [p.value for p in signals.points if p.name == "training.finding.active"]
@@ -43,11 +43,11 @@ def test_one_slow_loader_is_one_straggler_whose_cause_is_data(tmp_path):
     assert case.finding.evidence["cause"] == "data"
 
 
-def test_slow_loaders_everywhere_are_one_finding_said_once(tmp_path, capsys):
+def test_slow_loaders_everywhere_are_one_finding_said_once(tmp_path, capfd):
     job = Job()
     job.data[:, 40:] += 0.1
     assert verdicts(job.watch(tmp_path)) == [("input_bound", None, 41)]
-    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert len(capfd.readouterr().err.splitlines()) == 1
 
 
 def test_a_slow_network_is_no_straggler_unless_one_link_has_errors(tmp_path):

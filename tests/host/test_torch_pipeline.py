@@ -83,7 +83,8 @@ def test_the_slow_function_is_named(public_folder, trouble, workers, function, a
 def test_only_the_starved_rank_is_blamed(tmp_path):
     launch = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
     _, signals = observe(tmp_path, TORCH_PYTHON, *launch, JOBS / "torch_input.py", "rank1", 1)
-    assert [finding["rank"] for finding in input_findings(signals)] == [1]
+    [finding] = [each for each in signals.report["findings"] if "read_shard" in each["where"]]
+    assert (finding["kind"], finding["rank"]) == ("straggler", 1)
 
 
 def test_slow_epoch_starts_are_healthy(tmp_path):

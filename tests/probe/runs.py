@@ -74,10 +74,12 @@ class Process:
 
 
 class Run:
-    def __init__(self, folder, file, python=TORCH_PYTHON, flags=()):
-        self._folder, self._command = folder, [python, JOBS / file]
+    def __init__(self, folder, file, python=TORCH_PYTHON, flags=(), names=()):
+        self._folder, self._command, self._only = folder, [python, JOBS / file], names
         flags = ("--trace", "all", *flags)
-        self.done, self.signals = observe(folder, *self._command, folder / "seen", flags=flags)
+        self.done, self.signals = observe(
+            folder, *self._command, folder / "seen", *names, flags=flags
+        )
         self.names = sorted(path.stem for path in (folder / "seen").glob("*.status"))
         self.pids = [int(path.read_text()) for path in (folder / "seen").glob("*.pid")]
 
@@ -91,5 +93,5 @@ class Run:
     def unobserved(self):
         """What each scenario's first rank prints without us."""
         files = self._folder / "alone"
-        subprocess.run([*self._command, files], env=environment(), check=True)
+        subprocess.run([*self._command, files, *self._only], env=environment(), check=True)
         return {name: (files / f"{name}-0.out").read_text() for name in self.names}

@@ -1,4 +1,4 @@
-"""Two stories that take minutes of waiting, with the shipped hold times, so they run side by side."""
+"""Two stories that wait out the shipped hold times, and so run side by side."""
 
 import contextlib
 import os

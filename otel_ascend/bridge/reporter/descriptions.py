@@ -126,7 +126,7 @@ def is_binary(head: bytes) -> bool:
 
 
 def valid_descriptions(rows: Rows) -> NDArray[np.bool_]:
-    return np.logical_and(rows["magic"] == DESCRIPTION_MAGIC, rows["stream"] <= MAX_STREAM)
+    return np.asarray((rows["magic"] == DESCRIPTION_MAGIC) & (rows["stream"] <= MAX_STREAM))
 
 
 def _text_or_hash(field: bytes) -> str:

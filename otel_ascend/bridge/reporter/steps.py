@@ -141,9 +141,9 @@ def step_ranges(
             for label, start, end, stream in parts
             if 0 < start < end
         ]
-    label, step_key, starts, ends, streams = np.array(rows, np.int64).reshape(-1, 5).T.copy()
+    places, step_key, starts, ends, streams = np.array(rows, np.int64).reshape(-1, 5).T.copy()
     columns = {str(core.STREAM_ID): streams, str(core.THREAD_ID): streams}
-    return Ranges(origin, list(labels), label, step_key, starts, ends, columns)
+    return Ranges(origin, list(labels), places, step_key, starts, ends, columns)
 
 
 def _covered(intervals: Ints) -> int:

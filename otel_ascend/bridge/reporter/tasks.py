@@ -48,7 +48,7 @@ def decode_tasks(payload: bytes) -> tuple[Rows, int]:
 def valid_hwts(rows: Rows) -> NDArray[np.bool_]:
     kind = rows["flags"] & 7
     possible = (rows["ticks"] < MAX_TICKS) & (rows["stream"] <= MAX_STREAM)
-    return np.logical_and(rows["magic"] == HWTS_MAGIC, np.where(kind > END, True, possible))
+    return np.asarray((rows["magic"] == HWTS_MAGIC) & ((kind > END) | possible))
 
 
 @dataclass

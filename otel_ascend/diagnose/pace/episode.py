@@ -13,6 +13,7 @@ from otel_ascend.records import Finding
 _EXPLAINED_CELLS = 1 << 17  # what is kept to explain a finding is saved with the agent
 _QUIET_TO_CLEAR = 4
 _QUIET_TO_FORGET = 2
+_BEYOND_CHANCE = 7  # standard deviations, since a long job gives chance millions of tries
 
 
 class Episode:
@@ -23,7 +24,7 @@ class Episode:
         self._history: deque[tuple[float, int, float]] = deque()  # severity, steps, seconds
         self._latest: deque[Block] = deque(maxlen=5)
         self._quiet = self._unexplained = 0
-        self._cost = 0.0
+        self._cost = self._effect = self._variance = 0.0
 
     @property
     def is_over(self) -> bool:
@@ -35,6 +36,8 @@ class Episode:
             if len(self._opening) < 32:
                 self._opening.append((block[NUMBER][0].copy(), sign.lost.copy()))
             self._cost += max(float(sign.lost.sum()), 0)
+            self._effect += sign.effect
+            self._variance += sign.variance
             self._unexplained += 1
             keep = max(_EXPLAINED_CELLS // block.table[:, 0].size, 6)
             self._latest.append(
@@ -55,6 +58,8 @@ class Episode:
             history.extendleft(reversed(merged))
 
     def _is_proven(self) -> bool:
+        if self._effect < _BEYOND_CHANCE * self._variance**0.5:
+            return False
         for proof in self._check.proofs:
             severities, steps, seconds = [], 0, 0.0
             for severity, more_steps, more_seconds in reversed(self._history):

@@ -98,6 +98,9 @@ class Sign(NamedTuple):
     rank: int | None
     severity: float
     lost: Floats  # seconds in each step
+    # Where chance alone can give the sign: its size, and the variance of what chance gives.
+    effect: float = 0.0
+    variance: float = 0.0
 
 
 class Proof(NamedTuple):

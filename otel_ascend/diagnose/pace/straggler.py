@@ -58,7 +58,7 @@ def _delays(block: Block, scene: Scene) -> Floats:
 
 def _severities(block: Block, scene: Scene, delays: Floats) -> Floats:
     own = np.maximum(block.typical[:, OWN] - median(delays), 1e-9)
-    return np.maximum(median(delays) / own, delays.mean(1) / own - _FITFUL)
+    return np.asarray(np.maximum(median(delays) / own, delays.mean(1) / own - _FITFUL))
 
 
 def _signs(block: Block, scene: Scene) -> Iterator[Sign]:
@@ -73,7 +73,11 @@ def _signs(block: Block, scene: Scene) -> Iterator[Sign]:
     guilty = (severity >= max(_FLOOR, 0.6 * severity.max())) & (starved < delay / 2)
     guilty &= delay >= max(LEAST_LOSS_S, _LEAST_SHARE * block.step_s)
     for row in np.flatnonzero(guilty)[:_MOST_NAMED].tolist():
-        yield Sign(scene.ranks[row], float(severity[row]), delays[row])
+        # With uneven batches, each rank is the last one now and then.
+        lead = delays[row] - np.delete(delays, row, 0).mean(0)
+        spread = np.delete(block[OWN], row, 0).var(1).mean()
+        variance = min(lead.var(), 2 * spread) * block.steps
+        yield Sign(scene.ranks[row], float(severity[row]), delays[row], lead.sum(), variance)
 
 
 def _cause(block: Block, scene: Scene, row: int, delay: float) -> tuple[str, str, str]:

@@ -31,6 +31,10 @@ def install(_: object) -> None:
         _begin()
 
 
+def is_tracing() -> bool:
+    return any(isinstance(item, Tracing) and item.running() for item in timeline.listeners)
+
+
 def _begin() -> None:
     mode = link.settings().get("device_trace", "off")
     if mode != "off" and not any(isinstance(item, Tracing) for item in timeline.listeners):
@@ -64,7 +68,7 @@ class Tracing:
     def closing(self, timeline: Timeline, end: float | None) -> None:
         """Queues a mark behind the step's launches, which torch_npu makes from another thread."""
         npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-        if end is None or self._mode != "kernels" or not (self._running() and npu):
+        if end is None or self._mode != "kernels" or not (self.running() and npu):
             return
         # Older versions have no domains. Launch times alone then decide the step.
         with contextlib.suppress(AttributeError, TypeError):
@@ -73,12 +77,12 @@ class Tracing:
                 npu.mstx.mark(text, npu.current_stream(), STEP_MARK_DOMAIN)
 
     def step_aside(self) -> None:
-        if self._running() or not self._decided:
+        if self.running() or not self._decided:
             self._decided = True
             self._stop(exiting=False)
             self._say("the job has a profiler of its own")
 
-    def _running(self) -> bool:
+    def running(self) -> bool:
         return self._shim is not None and self._pid == os.getpid()
 
     def _start(self) -> None:
@@ -107,7 +111,7 @@ class Tracing:
         self._stop(exiting=not link.crashed)
 
     def _stop(self, exiting: bool) -> None:
-        if self._running():
+        if self.running():
             shim, self._shim = self._shim, None
             if not shim.stop(exiting):
                 self._say("the vendor's library hung when stopped, and its last records are lost")

@@ -35,6 +35,10 @@ def on_host() -> bool:
     return bool(sys.modules["mindspore"].get_context("device_target") == "CPU")
 
 
+def is_scaling() -> bool:
+    return bool(_scalers or _scaled_step)
+
+
 def _scalar(outputs: Any) -> Any:
     """The first output, if that is a tensor of one element."""
     first = outputs[0] if type(outputs) is tuple and outputs else outputs

@@ -5,15 +5,13 @@ from __future__ import annotations
 import csv
 import glob
 import os
-import re
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from otel_ascend.probe.link import link
 from otel_ascend.probe.numerics import operators, tensors
-from otel_ascend.probe.numerics.orders import CATEGORIES, Orders
+from otel_ascend.probe.numerics.orders import Orders
 from otel_ascend.probe.numerics.store import Store, announce
 from otel_ascend.probe.numerics.tensors import Place, Tensor
 
@@ -54,7 +52,7 @@ class Follower:
         if not self._orders.tensors:
             found = list(_rows(table, read)) if table in theirs else []
             return [item for item in found if item[0].time_us >= self._since_us]
-        names = long_names(folder)
+        names = tensors.long_names(folder)
         return [x for path in arrays if path not in read for x in self._array(path, names, read)]
 
     def _array(self, path: str, names: dict[str, str], read: dict[str, int]) -> Iterator[Dumped]:
@@ -69,30 +67,8 @@ class Follower:
             yield parsed[0], tensor._replace(data=None), path
 
 
-def long_names(folder: str) -> dict[str, str]:
-    path = os.path.join(folder, tensors.MAPPING_FILE)
-    if not os.path.isfile(path):
-        return {}
-    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-        return {row[0]: row[1] for row in csv.reader(file) if len(row) > 1}
-
-
-def shape_of(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)))
-
-
 def _rows(path: str, read: dict[str, int]) -> Iterator[Dumped]:
     with open(path, encoding="utf-8", errors="replace") as file:
         rows = list(csv.DictReader(line for line in file if line.endswith("\n")))
     rows, read[path] = rows[read.get(path, 0) :], len(rows)
-    for row in rows:
-        kind, name, task, stream, time_us, role, slot, _, dtype, shape = (
-            row[title] for title in tensors.STATISTIC_HEAD
-        )
-        found: dict[str, Any] = {
-            category: int(row[title]) if "count" in category else float(row[title])
-            for category, title in CATEGORIES.items()
-            if row.get(title) not in (None, "", "null") and category != "md5"
-        }
-        place = Place(kind, name, int(task), int(stream), int(time_us), role, int(slot))
-        yield place, Tensor(shape_of(shape), dtype.lower(), found), path
+    return ((*tensors.of_row(row), path) for row in rows)

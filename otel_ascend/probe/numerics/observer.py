@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from otel_ascend.catalog import numerics
 from otel_ascend.probe import hooks, startup
+from otel_ascend.probe.events import send_event
 from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.link import link
 from otel_ascend.probe.numerics import operators
@@ -17,7 +18,6 @@ from otel_ascend.probe.numerics.framework import Framework, Names
 from otel_ascend.probe.numerics.ledger import Ledger, Sighting, Verdict
 from otel_ascend.probe.numerics.look import Look, is_updated
 from otel_ascend.probe.numerics.orders import Orders
-from otel_ascend.probe.numerics.store import send_event
 from otel_ascend.probe.numerics.tensors import GRADIENTS
 from otel_ascend.probe.timeline import Timeline, timeline
 
@@ -59,7 +59,7 @@ class Observer:
 
     def follow(self, orders: Orders | None) -> None:
         self._drop_ledger()
-        self._dumper = orders and Dumper(orders, self._framework, self._names)
+        self._dumper = Dumper(orders, self._framework, self._names) if orders else None
         self._follower = None
         if self._dumper and self._dumper.orders.config_folder and self._framework.dumps_itself:
             self._follower = Follower(self._dumper.orders, self._dumper.store)
@@ -301,9 +301,9 @@ class Observer:
         if self._dumper:
             if self._dumper.is_due() and self._mode == "all" and end is not None:
                 self._dumper.save_weights()
-            if self._follower and (culprit := self._follower.poll(timeline.key)):
-                if not (culprit.operator.backward and self._framework.is_scaling()):
-                    self._tell_onset(*operators.describe_overflow(culprit))
+            culprit = self._follower.poll(timeline.key) if self._follower else None
+            if culprit and not (culprit.operator.backward and self._framework.is_scaling()):
+                self._tell_onset(*operators.describe_overflow(culprit))
             self._dumper.store.count_losses()
 
     def _leave(self) -> None:

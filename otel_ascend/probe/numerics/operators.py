@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from otel_ascend.catalog import numerics
-from otel_ascend.probe.numerics.tensors import GRADIENTS, PARAMETER, Place, Tensor
+from otel_ascend.probe.numerics.tensors import GRADIENTS, PARAMETER, Place, Tensor, is_backward
 
 FINITE, NEGATIVE, OVERFLOWED = range(3)  # -inf alone may be a mask
 
@@ -34,7 +34,7 @@ class Operator(NamedTuple):
 
     @property
     def backward(self) -> bool:
-        return self.name.startswith((GRADIENTS, "Gradients_"))
+        return is_backward(self.name)
 
     def levels(self, role: str) -> list[int]:
         return [level_of(tensor) for place, tensor in self.tensors if place.role == role]

@@ -9,23 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_ascend.probe.link import link
+from otel_ascend.probe.numerics.tensors import CATEGORIES
 
 _MODES = {0: "all", 1: "overflow", 2: "overflow", 3: "overflow", 4: "exception"}
 _ROLES = (("input", "output"), ("input",), ("output",))
-CATEGORIES = {
-    "max": "Max Value",
-    "min": "Min Value",
-    "avg": "Avg Value",
-    "l2norm": "L2Norm Value",
-    "md5": "MD5",
-    "count": "Count",
-    "nan count": "NaN Count",
-    "zero count": "Zero Count",
-    "negative inf count": "Negative Inf Count",
-    "positive inf count": "Positive Inf Count",
-    "negative zero count": "Negative Zero Count",  # MindSpore's name for the elements below 0
-    "positive zero count": "Positive Zero Count",
-}
 _OUR_CATEGORIES = (
     *("max", "min", "avg", "l2norm"),
     *("nan count", "negative inf count", "positive inf count"),
@@ -121,8 +108,8 @@ def _configured(plain: Orders, document: Any) -> Orders:
             raise ValueError(f"{key} must be one of {', '.join(map(str, options))}, not {value!r}")
         return value
 
-    def typed(key: str, kind: type, default: Any, item: type | None = None) -> Any:
-        value = common.get(key, default)
+    def typed(key: str, kind: Any, default: Any, item: type | None = None) -> Any:
+        value: Any = common.get(key, default)
         if type(value) is not kind or (item and any(type(each) is not item for each in value)):
             noun = f"list of {item.__name__}" if item else kind.__name__
             raise ValueError(f"{key} must be of type {noun}, not {value!r}")

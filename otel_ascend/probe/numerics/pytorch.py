@@ -97,7 +97,7 @@ class Framework(framework.Framework):
         compiler.transparent(type(observer).around)
         compiler.transparent(type(observer).backward)
         compiler.skip(updating.__code__, callees=True)
-        original = self.module._call_impl  # type: ignore[attr-defined]
+        original = self.module._call_impl
         hooks.wrap(self.module, "_call_impl", module_call)
         # Dynamo goes straight to `forward` where this is the function that it saw at its import.
         hooks.rebind("unpatched_nn_module_call_impl", original, vars(self.module)["_call_impl"])
@@ -169,7 +169,7 @@ class Framework(framework.Framework):
         groups = defaultdict(list)
         for place, scalar in enumerate(scalars):
             groups[scalar.device].append(place)
-        copies = []
+        copies: list[tuple[Any, ...]] = []
         with _unseen():
             for places in groups.values():
                 joined = torch.stack([scalars[place] for place in places])

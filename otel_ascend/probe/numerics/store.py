@@ -8,28 +8,20 @@ import io
 import math
 import os
 import re
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from otel_ascend.catalog import core, numerics
+from otel_ascend.catalog import numerics
+from otel_ascend.probe.events import send_event
 from otel_ascend.probe.link import link
 from otel_ascend.probe.numerics import tensors
-from otel_ascend.probe.numerics.orders import CATEGORIES, Orders
-from otel_ascend.probe.numerics.tensors import Place, Tensor
+from otel_ascend.probe.numerics.orders import Orders
+from otel_ascend.probe.numerics.tensors import CATEGORIES, Place, Tensor
 from otel_ascend.probe.timeline import timeline
 
 _LONGEST_NAME = 255
 _BLOCK = 4096  # what the smallest file takes of a disk
 _FULL = "dump_max_size was reached"
-
-
-def send_event(name: str, body: str, attributes: dict[str, Any], severity: str) -> None:
-    """It belongs to the open step, if there is one."""
-    key = timeline.key if timeline.start else -1
-    attributes = {core.STEP_NUMBER: timeline.number, **attributes}
-    fields = {"name": name, "body": body, "attributes": attributes, "severity": severity}
-    link.message("event", time=time.monotonic(), key=key, **fields)
 
 
 def announce(place: Place, tensor: Tensor, path: str, reason: str) -> None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import csv
 import math
+import os
 import re
 import struct
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from otel_ascend.catalog import numerics
@@ -15,8 +18,23 @@ STATISTIC_HEAD = (
     *("Op Type", "Op Name", "Task ID", "Stream ID", "Timestamp"),
     *("IO", "Slot", "Data Size", "Data Type", "Shape"),
 )
+CATEGORIES = {
+    "max": "Max Value",
+    "min": "Min Value",
+    "avg": "Avg Value",
+    "l2norm": "L2Norm Value",
+    "md5": "MD5",
+    "count": "Count",
+    "nan count": "NaN Count",
+    "zero count": "Zero Count",
+    "negative inf count": "Negative Inf Count",
+    "positive inf count": "Positive Inf Count",
+    "negative zero count": "Negative Zero Count",  # MindSpore's name for the elements below 0
+    "positive zero count": "Positive Zero Count",
+}
 PARAMETER = "Parameter"
 GRADIENTS = "Gradients/"
+_NUMBER = r"(?i)[-+]?(inf|nan|[\d.]+(e[-+]?\d+)?)"
 _CHUNK = 1 << 20  # elements in float64 at a time
 _FILE_NAME = re.compile(
     r"([^.]*)\.(.*)\.(\d+)\.(\d+)\.(\d+)\.(input|output)\.(\d+)\.[^.]+(?:\.([^.]+))?\.npy"
@@ -59,6 +77,34 @@ def parse_file_name(name: str) -> tuple[Place, str] | None:
     return place, (found[8] or "").lower()
 
 
+def of_row(row: Mapping[str, str]) -> tuple[Place, Tensor]:
+    """A row of statistic.csv, by its titles."""
+    kind, name, task, stream, time_us, role, slot, _, dtype, shape = (
+        row[title] for title in STATISTIC_HEAD
+    )
+    found: dict[str, Any] = {
+        category: int(row[title]) if "count" in category else float(row[title])
+        for category, title in CATEGORIES.items()
+        if re.fullmatch(_NUMBER, row.get(title) or "") and category != "md5"
+    }
+    place = Place(kind, name, int(task), int(stream), int(time_us), role.lower(), int(slot))
+    return place, Tensor(tuple(map(int, re.findall(r"\d+", shape))), dtype.lower(), found)
+
+
+def long_names(folder: str) -> dict[str, str]:
+    """By the short names of the files whose own were too long."""
+    path = os.path.join(folder, MAPPING_FILE)
+    if not os.path.isfile(path):
+        return {}
+    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        return {row[0]: row[1] for row in csv.reader(file) if len(row) > 1}
+
+
+def is_backward(name: str) -> bool:
+    """As MindSpore, we and msprobe name such an operator."""
+    return bool(re.search(r"^Gradients[/_]|\.(backward|parameters_grad)(\.\d+)?$", name))
+
+
 def npy_header(descr: str, shape: tuple[int, ...]) -> bytes:
     text = repr({"descr": descr, "fortran_order": False, "shape": shape})
     text += " " * (-(len(text) + 11) % 64) + "\n"
@@ -98,7 +144,7 @@ def describe(place: Place, tensor: Tensor, path: str) -> tuple[str, dict[str, An
     """The body and the attributes of a dump's event."""
     found = tensor.statistics
     role = "parameter" if place.kind == PARAMETER else place.role
-    backward = place.name.startswith((GRADIENTS, "Gradients_"))
+    backward = is_backward(place.name)
     infinities = [found.get(f"{sign} inf count") for sign in ("negative", "positive")]
     attributes = {
         numerics.MODULE: place.name.removeprefix(GRADIENTS),

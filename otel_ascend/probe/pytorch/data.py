@@ -148,9 +148,9 @@ def _with_the_workers_start(start: float) -> float:
     return start
 
 
-def _subclassed(kind: type, **options: Any) -> None:
+def _subclassed(kind: type, /, **options: Any) -> None:
     """Libraries such as torchdata bring iterators of their own."""
-    super(_loading.dataloader._BaseDataLoaderIter, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+    super(_loading.dataloader._BaseDataLoaderIter, kind).__init_subclass__(**options)
     if startup.running:
         hooks.wrap(kind, "_next_data", _next_data)
 

@@ -61,15 +61,20 @@ class _DeviceValues:
 
 def _start_copy(key: float, readings: list[tuple[float, Any]]) -> _Copy:
     device = readings[0][1].device
-    backend = getattr(torch, device.type)
     readings = [(code, tensor) for code, tensor in readings if tensor.device == device]
     values = [tensor.float().reshape(1) for _, tensor in readings]
     joined = torch.cat(values) if len(values) > 1 else values[0]
-    host = torch.empty(len(values), dtype=torch.float32, device="cpu", pin_memory=True)
-    host.copy_(joined, non_blocking=True)
+    return _Copy(key, [code for code, _ in readings], *copy_out(joined))
+
+
+def copy_out(vector: Any) -> tuple[Any, Any]:
+    """Pinned memory that will hold the vector, and the event that says when it does."""
+    backend = getattr(torch, vector.device.type)
+    host = torch.empty(len(vector), dtype=vector.dtype, device="cpu", pin_memory=True)
+    host.copy_(vector, non_blocking=True)
     done = backend.Event()
-    done.record(backend.current_stream(device))
-    return _Copy(key, [code for code, _ in readings], host, done)
+    done.record(backend.current_stream(vector.device))
+    return host, done
 
 
 @guarded
@@ -132,6 +137,10 @@ def note_rate(optimizer: Any) -> None:
             timeline.rows += (_RATE, _rated, rate, 0.0)
         else:
             note("learning_rate", rate, changes=True)
+
+
+def is_scaling() -> bool:
+    return "loss_scale" in _noted
 
 
 def note_scale(scaler: Any) -> None:

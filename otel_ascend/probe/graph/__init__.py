@@ -1,0 +1,1 @@
+"""Graph failures: GE's, and those of the frameworks' compilers."""
