@@ -11,7 +11,7 @@ from otel_ascend.agent.pipeline import Pipeline
 from otel_ascend.records import Record
 from otel_ascend.report.overview import overview_of
 from otel_ascend.report.recordings import Node
-from otel_ascend.report.terminal import render
+from otel_ascend.report.terminal import Screen, render
 from otel_ascend.settings import Settings
 
 _SETTLE_S = 0.5
@@ -19,7 +19,9 @@ _SETTLE_S = 0.5
 
 def print_summary(pipeline: Pipeline) -> None:
     node = Node(pipeline.recording.folder, pipeline.manifest, pipeline.summary)
-    text = render(overview_of([node], node.folder.parent), notices=False)  # they have been said
+    overview = overview_of([node], node.folder.parent)
+    colour = sys.stderr is not None and Screen(sys.stderr).colour
+    text = render(overview, notices=False, colour=colour)  # the notices have been said
     with contextlib.suppress(OSError):
         print(f"\n{text}", file=sys.stderr, flush=True)
 

@@ -1,13 +1,17 @@
 """The overview as plain text for 80 columns: findings first, then where the time went."""
 
 import os
-import statistics
+import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import TextIO
 
+from otel_ascend.catalog import stalls
 from otel_ascend.catalog.core import STEP_PHASES
 from otel_ascend.errors import printable
 from otel_ascend.records import DEVICE_STATES, Finding, phase_column
+from otel_ascend.report import words
+from otel_ascend.report.baseline import Change, Comparison
 from otel_ascend.report.overview import Overview, Rank
 from otel_ascend.units import duration, plural
 
@@ -15,7 +19,24 @@ _WIDTH = 80
 _MAX_RANKS = 16
 _MAX_FINDINGS = 8
 _TOP_TYPES = 5
-_SOURCES = {"simulated": " (SIMULATED: no real device)", "imported": " (imported)"}
+_MAX_STACK_LINES = 12
+_BAD, _GOOD = "1;31", "32"
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self.colour = self._is_terminal and not os.environ.get("NO_COLOR")
+
+    def replace(self, text: str) -> None:
+        """A terminal shows as much of the text as fits. A pipe gets each version in turn."""
+        if self._is_terminal:
+            lines = text.split("\n")[: shutil.get_terminal_size().lines - 1]
+            text = "\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J" + "\x1b[0m" * self.colour
+        elif text:
+            text += "\n\n"
+        print(text, end="", file=self._stream, flush=True)
 
 
 def _share(part: float, whole: float) -> str:
@@ -44,31 +65,27 @@ def _table(rows: Sequence[Sequence[str]], left: int = 0) -> str:
     )
 
 
-def _headline(overview: Overview) -> str:
-    state = "" if overview.finished else ", still running or cut short"
-    source = "".join(note for name, note in _SOURCES.items() if name in overview.source)
-    lines = [f"otel-ascend: run {overview.run_id}{source}{state}"]
-    times = [rank.step_s.median for rank in overview.ranks if rank.step_s]
-    if times:
-        lines.append(
-            f"{plural(overview.steps, 'step')} on {plural(len(overview.ranks), 'rank')}, "
-            f"median {duration(statistics.median(times))} a step"
-        )
-        if overview.source == "live":
-            shares = [rank.goodput for rank in overview.ranks if rank.goodput is not None]
-            lines[-1] += f", goodput {statistics.mean(shares):.0%}"
-    return "\n".join(map(_wrap, lines))
+def _painted(text: str, code: str, colour: bool) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if colour else text
 
 
-def _finding(finding: Finding) -> str:
-    places = [
-        f"rank {finding.rank}" if finding.rank is not None else "",
-        f"from step {finding.step}" if finding.step is not None else "",
-        finding.where or "",
-    ]
-    title = ", ".join(filter(None, [finding.kind, *places]))
+def _headline(overview: Overview, colour: bool) -> str:
+    verdict = _painted(
+        _wrap(words.verdict_of(overview)), _BAD if overview.findings else _GOOD, colour
+    )
+    lines = [_wrap(words.name_of(overview)), verdict, _wrap(words.totals_of(overview))]
+    return "\n".join(filter(None, lines))
+
+
+def _finding(finding: Finding, colour: bool) -> str:
+    stacks = str(finding.evidence.get(stalls.STACKS, "")).splitlines()[:_MAX_STACK_LINES]
     return "\n".join(
-        [_wrap(f"! {title}"), _wrap(finding.summary, "  "), _wrap(f"Next: {finding.advice}", "  ")]
+        [
+            _painted(_wrap(f"! {words.title_of(finding)}"), _BAD, colour),
+            _wrap(finding.summary, "  "),
+            *(_wrap(line, "    ") for line in stacks),
+            _wrap(f"Next: {finding.advice}", "  "),
+        ]
     )
 
 
@@ -115,18 +132,14 @@ def _kernels(overview: Overview) -> Iterator[str]:
 
 
 def _footer(overview: Overview, notices: bool) -> str:
-    lines = [f"Dropped {loss.what} ({loss.reason}): {loss.count:,}" for loss in overview.drops]
-    lines += [
-        f"Delivered {what}, since removed at the size cap: {count:,}"
-        for what, count in overview.aged_out.items()
-    ]
-    lines += [f"Note: {text}" for text in overview.notices if notices]
+    lines = words.remarks_of(overview, notices)
     folder = min(overview.folder, os.path.relpath(overview.folder), key=len)
     return "\n".join([*map(_wrap, lines), f"Recording: {printable(folder)}"])
 
 
-def render(overview: Overview, notices: bool = True) -> str:
-    blocks = [_headline(overview), *map(_finding, overview.findings[:_MAX_FINDINGS])]
+def render(overview: Overview, notices: bool = True, colour: bool = False) -> str:
+    blocks = [_headline(overview, colour)]
+    blocks += [_finding(finding, colour) for finding in overview.findings[:_MAX_FINDINGS]]
     if hidden := len(overview.findings[_MAX_FINDINGS:]):
         blocks.append(f"... and {plural(hidden, 'more finding')}: see `report --json`")
     ranks = overview.ranks
@@ -136,3 +149,37 @@ def render(overview: Overview, notices: bool = True) -> str:
         blocks.append(f"The {_MAX_RANKS} slowest ranks; `report --json` has them all.")
     blocks += [*_steps(ranks), *_devices(ranks), *_kernels(overview), _footer(overview, notices)]
     return "\n\n".join(blocks)
+
+
+def _changes(heading: str, changes: Sequence[Change]) -> Iterator[str]:
+    rows = [
+        [
+            printable(change.name)[:36],
+            duration(change.old_s),
+            duration(change.new_s),
+            ("-" if change.growth < 0 else "+") + duration(abs(change.new_s - change.old_s)),
+            f"{change.growth:+.0%}" if change.old_s else "new",
+        ]
+        for change in changes
+    ]
+    if rows:
+        yield _table([[heading, "baseline", "now", "change", "by"], *rows], left=1)
+
+
+def render_comparison(overview: Overview, comparison: Comparison) -> str:
+    total = comparison.total
+    verdict = (
+        f"{abs(total.growth):.1%} {'slower' if total.growth > 0 else 'faster'} than "
+        f"{comparison.baseline}: {total.name} {duration(total.new_s)}, "
+        f"from {duration(total.old_s)}."
+    )
+    least_s = total.old_s / 500
+    moved = [change for change in comparison.phases if abs(change.new_s - change.old_s) > least_s]
+    grown = [change for change in comparison.kernels if change.new_s - change.old_s > least_s]
+    return "\n\n".join(
+        [
+            f"{_wrap(words.name_of(overview))}\n{_wrap(verdict)}",
+            *_changes("in a usual step", moved),
+            *_changes("kernels that grew most", grown[: 2 * _TOP_TYPES]),
+        ]
+    )

@@ -34,10 +34,11 @@ def pipeline(folder, source="simulated", **settings):
     return Pipeline(chosen, launch.begin(chosen, source))
 
 
-def through(folder, records, **settings):
+def through(folder, records, settle=True, **settings):
     made = pipeline(folder, **settings)
     for record in records:
         made.feed(record)
-        made.settle()
+        if settle:
+            made.settle()
     made.close()
     return recorded(folder)
