@@ -2,19 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge
 TORCH := torch==2.16.0
 
 # Without cached bytecode, each job under test would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs bench
-.PHONY: test-browser test-collector test-frameworks test-mindspore test-native test-stack
+.PHONY: test-browser test-collector test-faults test-frameworks test-mindspore test-native test-stack
 
 demo: .venv/.installed
 	$(BIN)/otel-ascend simulate --ranks 4 --steps 60
 
 test: .venv/.dev .venv-torch/.installed
-	$(PYTEST) -m "not (collector or frameworks or mindspore or native or stack or browser)"
+	$(PYTEST) -m "not (collector or frameworks or mindspore or native or stack or browser or faults)"
 
 test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
 	$(PYTEST) -m collector
@@ -22,6 +23,9 @@ test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
 # The stories mostly wait, so the other files run beside them.
 test-stack: .venv/.dev .venv-torch/.installed .tools/otelcol .tools/stack/.installed
 	$(PYTEST) -m stack
+
+test-faults: .venv/.dev .venv-torch/.installed .venv-oldest/.installed .venv-newest/.installed
+	$(BIN)/pytest -q -n 2 -m faults
 
 test-browser: .venv/.dev
 	$(PYTEST) -m browser
@@ -77,8 +81,24 @@ $(BIN)/uv:
 	$(INSTALL) --python $(@D) mindspore==2.10.0 "numpy<2" setuptools
 	touch $@
 
+.venv-oldest/.installed: | $(BIN)/uv
+	$(CONDA) --prefix $(CURDIR)/$(@D) python=3.9
+	$(INSTALL) --python $(@D)/bin/python torch "numpy<2" "protobuf==3.20.*"
+	touch $@
+
+.venv-newest/.installed: | $(BIN)/uv
+	$(CONDA) --prefix $(CURDIR)/$(@D) python=3.15
+	$(INSTALL) --python $(@D)/bin/python $(TORCH)
+	touch $@
+
+.venv-peer/.installed: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D) $(TORCH) numpy traceml-ai msprof-analyze
+	touch $@
+
 .tools/otelcol: $(wildcard tests/collector/otelcol/*)
-	cd tests/collector/otelcol && go build -ldflags=-s -gcflags=all=-dwarf=false -o $(CURDIR)/$@ .
+	cd tests/collector/otelcol && CGO_ENABLED=0 \
+		go build -ldflags=-s -gcflags=all=-dwarf=false -o $(CURDIR)/$@ .
 
 .tools/stack/.installed: tests/stack/install.sh
 	bash $<

@@ -40,10 +40,10 @@ def environment(**extra):
     return clean | {"OMP_NUM_THREADS": "1"} | {name: str(value) for name, value in extra.items()}
 
 
-def cli(*arguments, env=None, status=0, **options):
+def cli(*arguments, prefix=(), env=None, status=0, **options):
     """Runs `otel-ascend`. Its exit status must be `status`, unless that is None."""
     done = subprocess.run(
-        [CLI, *map(str, arguments)],
+        [*prefix, CLI, *map(str, arguments)],
         env=environment(**env or {}),
         capture_output=True,
         text=True,
@@ -51,6 +51,14 @@ def cli(*arguments, env=None, status=0, **options):
     )
     assert status in (None, done.returncode), done.stderr
     return done
+
+
+def as_another_user():
+    """A prefix for root's commands. It can still read, as Python may be in root's home."""
+    if os.geteuid():
+        return []
+    reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
+    return ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *reading]
 
 
 def wait_until(condition, patience=60):

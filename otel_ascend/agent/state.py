@@ -80,6 +80,9 @@ class Agent:
         now_ns = time.time_ns()
         # Kept still between steps of the clock, so that one step ends where the next begins.
         if abs((epoch_ns := _epoch_ns()) - self._epoch_ns) > _CLOCK_STEP_NS:
+            if self._epoch_ns and self._host:
+                for origin in self._ranks().values():
+                    self.pipeline.track(origin).totals.move(epoch_ns - self._epoch_ns)
             self._epoch_ns = epoch_ns
         ended: dict[str, Ended] = {}
         for name, process in self._processes.items():

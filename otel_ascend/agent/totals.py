@@ -30,11 +30,22 @@ class Totals:
         self.peak_flops: float | None = None  # by the device's model
         self._published = (0, 0, dict[str, float]())  # steps, their time and values
         self._collective_bytes = 0
+        self._moved = False
 
     def extend(self, start_ns: int, end_ns: int) -> None:
         summary = self.summary
-        summary.first_ns = min(summary.first_ns or start_ns, start_ns)
-        summary.last_ns = max(summary.last_ns, end_ns)
+        if self._moved:  # what comes late may still be on the clock as it was
+            summary.last_ns = end_ns
+        else:
+            summary.first_ns = min(summary.first_ns or start_ns, start_ns)
+            summary.last_ns = max(summary.last_ns, end_ns)
+
+    def move(self, offset_ns: int) -> None:
+        """The wall clock was set. The rank's life is no longer or shorter for it."""
+        if self.summary.first_ns:
+            self.summary.first_ns += offset_ns
+            self.summary.last_ns += offset_ns
+            self._moved = True
 
     def add_kernels(self, kernels: Kernels) -> None:
         counts = np.bincount(kernels.label)

@@ -101,6 +101,9 @@ def main(session: str) -> NoReturn:
     try:
         status = _serve(Path(session))
     except Exception as error:
-        say(f"the agent failed: {error!r}")
+        if not (said := Path(session, "agent.failed")).exists():  # each successor may fail alike
+            say(f"the agent failed: {error!r}")
+            with contextlib.suppress(OSError):
+                said.touch()
         status = 1
     os._exit(status)  # a thread may still be waiting for a mute backend

@@ -147,6 +147,7 @@ class Link:
         now = time.monotonic()
         self.message("sample", metric=metric.name, time=now, value=value, attributes=attributes)
 
+    @guarded
     def fact(self, name: str, data: Mapping[str, Any]) -> None:
         self.message("fact", name=name, time=time.monotonic(), data=data)
 

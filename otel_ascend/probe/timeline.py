@@ -101,6 +101,7 @@ class Timeline:
 
     # Phases
 
+    @guarded
     def begin(self, phase: float) -> bool:
         if get_ident() != self.thread:
             return False
@@ -113,16 +114,19 @@ class Timeline:
         header[PHASE_START] = now
         return True
 
+    @guarded
     def end(self, phase: float) -> None:
         self.rows += (phase, self.key, self.phase_start, monotonic())
         self.header[PHASE] = 0.0
         self.idle = True
 
+    @guarded
     def abort(self, phase: float) -> None:
         """Ends a phase that raised, but leaves its name for the agent in case the rank dies."""
         self.end(phase)
         self.header[PHASE] = phase
 
+    @guarded
     def pause(self, phase: float = 0.0) -> bool:
         """Stops hooks from timing, and opens no step. `resume` must follow a true result."""
         if not self.idle or get_ident() != self.thread:
@@ -132,10 +136,12 @@ class Timeline:
         self.header[PHASE_START] = self.phase_start = monotonic()
         return True
 
+    @guarded
     def resume(self) -> None:
         self.header[PHASE] = EVALUATION if self.evaluation else 0.0
         self.idle = True
 
+    @guarded
     def value(self, name: str, value: float) -> None:
         """Adds to one of the open step's `STEP_VALUES`."""
         if self.start:
@@ -143,6 +149,7 @@ class Timeline:
             if value - value:  # NaN or infinity
                 self.on_overflow(name, self.key)
 
+    @guarded
     def saved(self, start: float, end: float) -> None:
         """A checkpoint belongs to the step before it."""
         if self.evaluation and not self.start:
@@ -210,6 +217,7 @@ class Timeline:
         self._end_evaluation()
         self._settle()
 
+    @guarded
     def complete(self, may_continue: bool = False) -> None:
         if not self.held:
             self.header[COMPLETE_AT] = self.complete_at = monotonic()
@@ -217,6 +225,7 @@ class Timeline:
             self.steady = False
             self._fork = None
 
+    @guarded
     def extend(self, end: float) -> None:
         """A complete step lasts at least until `end`, even if it is the last."""
         if self.complete_at:
@@ -272,11 +281,13 @@ class Timeline:
             self.header[STEP_START] = self.start = 0.0
             self.steady = False
 
+    @guarded
     def interrupt(self) -> None:
         """Something that is no training follows. A complete step ends here."""
         if self.complete_at:
             self.close(monotonic(), linger=True)
 
+    @guarded
     def trim(self) -> None:
         """Keeps a step with no end in sight from filling memory."""
         if len(self.rows) > MAX_ROWS:
@@ -285,6 +296,7 @@ class Timeline:
                 self._send(self.rows, wire.DROPPED_RANGES)
             self.rows = []
 
+    @guarded
     def hold(self, number: int | None = None) -> None:
         """A step begins, by the word of the job or its framework, and lasts until `release`."""
         self.thread = get_ident()
@@ -298,6 +310,7 @@ class Timeline:
             self.renumber(number)
         self.held = True
 
+    @guarded
     def release(self, seal: bool = False) -> None:
         """With `seal` the step ends now, unless a checkpoint follows."""
         self.held = False
@@ -309,6 +322,7 @@ class Timeline:
         """A held step raised. If the job lives on, the next step takes its place."""
         self.held = self.steady = False
 
+    @guarded
     def rest(self) -> None:
         """Training has stopped for now, so the time from here on is in no step."""
         self.held = False
@@ -324,6 +338,7 @@ class Timeline:
 
     # Outside steps
 
+    @guarded
     def evaluating(self, start: float, end: float) -> None:
         """This time was evaluation, and so was whatever opened a step without training in it."""
         if self.complete_at:
@@ -386,6 +401,7 @@ class Timeline:
         if self._collected not in gc.callbacks:
             gc.callbacks.append(self._collected)
 
+    @guarded
     def _collected(self, stage: str, _: object) -> None:
         if stage == "start":
             self._gc_start = monotonic()

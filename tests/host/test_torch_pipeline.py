@@ -1,13 +1,11 @@
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.support import TORCH_PYTHON, observe, script
+from tests.support import TORCH_PYTHON, as_another_user, observe, script
 
 JOBS = Path(__file__).with_name("jobs")
 STAGE = "training.pipeline.stage"
@@ -45,17 +43,6 @@ def public_folder():
         yield Path(folder)
 
 
-def unprivileged(home):
-    """Options that make root run a command as nobody, if nobody can run these interpreters."""
-    nobody = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": home}
-    try:
-        for python in (sys.executable, TORCH_PYTHON):
-            subprocess.run([python, "-c", f"open({__file__!r})"], check=True, **nobody)
-    except (PermissionError, subprocess.CalledProcessError):
-        return {}
-    return nobody | {"env": {"HOME": home}}
-
-
 def input_findings(signals):
     return [f for f in signals.report["findings"] if f["kind"] == "input_bound"]
 
@@ -70,7 +57,7 @@ def input_findings(signals):
 )
 def test_the_slow_function_is_named(public_folder, trouble, workers, function, activity):
     job = (TORCH_PYTHON, JOBS / "torch_input.py", trouble, workers)
-    _, signals = observe(public_folder, *job, **unprivileged(public_folder))
+    _, signals = observe(public_folder, *job, prefix=as_another_user(), cwd=public_folder)
     [finding] = input_findings(signals)
     assert finding["where"].startswith("torch_input.py:")
     assert finding["where"].endswith(f" in {function}")

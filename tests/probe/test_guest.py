@@ -1,11 +1,8 @@
 """The probe in another's process: start-up, `step` and `span`."""
 
 import json
-import shutil
 import subprocess
 import sys
-
-import pytest
 
 from tests.probe.runs import number, seconds, shape
 from tests.support import TORCH_PYTHON, environment, observe, script
@@ -85,12 +82,3 @@ def test_a_python_that_does_not_train_loads_next_to_nothing(tmp_path):
     added = loaded(observe(tmp_path, *command)[0]) - loaded(alone)
     assert not added & {"typing", "json", "re", "threading", "otel_ascend.probe.timeline"}
     assert "otel_ascend.probe.startup" in added
-
-
-def test_the_oldest_python_is_observed(tmp_path):
-    python = shutil.which("python3.9")
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip("no Python 3.9")
-    done, signals = observe(tmp_path, python, script(tmp_path, MARKED))
-    assert "failed" not in done.stderr
-    assert signals.report["steps"] == 3

@@ -6,6 +6,7 @@ set -euo pipefail
 tools=$(cd "$(dirname "$0")/../.." && pwd)/.tools
 bin=$tools/stack/bin
 mkdir -p "$bin"
+export CGO_ENABLED=0 GOFLAGS=-gcflags=all=-dwarf=false # as for the Collector, to share a cache
 
 from_conda() {
     micromamba create --quiet --yes --prefix "$tools/stack/conda" --override-channels \
@@ -19,10 +20,9 @@ from_debian() (
     cd "$tools/stack/debian"
     apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
     "${apt[@]}" update
-    "${apt[@]}" download prometheus prometheus-alertmanager
+    "${apt[@]}" download prometheus
     for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
     ln -sf ../debian/usr/bin/{prometheus,promtool} "$bin"
-    ln -sf ../debian/usr/bin/prometheus-alertmanager "$bin/alertmanager"
 )
 
 # from_go FOLDER PACKAGE@VERSION...: each program has a module of its own, for its own versions.
@@ -31,12 +31,23 @@ from_go() (
     cd "$(mktemp -d)"
     trap 'rm -r "$PWD"' EXIT
     { go mod init programs && go get -tool "$@"; } > log 2>&1 || { cat log >&2 && false; }
-    CGO_ENABLED=0 go build -ldflags=-s -gcflags=all=-dwarf=false -tags remove_all_sd -o "$folder/" tool
+    go build -ldflags=-s -tags remove_all_sd -o "$folder/" tool
+)
+
+# Its module lacks the built web page, which the tests do not open.
+alertmanager() (
+    module=$(go mod download -json github.com/prometheus/alertmanager@v0.35.0 | grep -Po '"Dir": "\K[^"]+')
+    cd "$(mktemp -d)"
+    trap 'rm -r "$PWD"' EXIT
+    cp -r --no-preserve=mode "$module/." .
+    mkdir -p ui/app/dist && touch ui/app/dist/index.html
+    go build -ldflags=-s -o "$bin/" ./cmd/alertmanager 2> log || { cat log >&2 && false; }
 )
 
 from_conda & conda=$!
 from_debian & debian=$!
 from_go "$bin" github.com/VictoriaMetrics/VictoriaLogs/app/victoria-logs@v1.52.2
+alertmanager
 wait $conda
 wait $debian
 

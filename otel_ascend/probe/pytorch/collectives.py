@@ -25,12 +25,14 @@ _accumulators: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 _said = False  # that this rank sends to single ranks, as a pipeline stage does
 
 
+@guarded
 def _enter() -> None:
     header = timeline.header
     header[COLLECTIVES] += 1.0
     header[WAITING_SINCE] = monotonic()
 
 
+@guarded
 def _leave() -> None:
     """Not reached when a collective fails, so the agent can tell that the rank died waiting."""
     header = timeline.header
@@ -53,11 +55,13 @@ def _timed(original: Function) -> Function:
     return wait
 
 
+@guarded
 def _before_reduction() -> None:
     _enter()
     _queue(_leave)
 
 
+@guarded
 def _gradient_coming(_: Any) -> None:
     """DDP waits in a callback that it queues after the last gradient: ours go either side of it."""
     if not compiling():

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from otel_ascend.probe import hooks, startup, wire
-from otel_ascend.probe.guard import guarded
+from otel_ascend.probe.guard import failed, guarded
 from otel_ascend.probe.hooks import Function
 from otel_ascend.probe.pytorch import roles
 from otel_ascend.probe.pytorch.compiler import compiling, torch
@@ -55,12 +55,14 @@ def _plan(iterator: Any, loader: Any) -> None:
         iterator._otel_plan = (whole, sampler.batch_size, rest, whole + bool(rest))
 
 
+@guarded
 def start_fetch() -> bool:
     if timeline.unsure:
         roles.note_fetch()
     return timeline.begin(DATA)
 
 
+@guarded
 def start_epoch() -> bool:
     if not timeline.idle or get_ident() != timeline.thread:
         return False
@@ -68,6 +70,7 @@ def start_epoch() -> bool:
     return start_fetch()
 
 
+@guarded
 def no_batch() -> None:
     """The loader was empty, so the fetch began no step."""
     timeline.resume()
@@ -111,11 +114,14 @@ def _next_data(original: Function) -> Function:
             roles.note_fetch()
         start = monotonic()
         if not timeline.steady:
-            timeline.advance(DATA, start)
+            try:
+                timeline.advance(DATA, start)
+            except Exception as error:
+                failed("opening a step", error)
         elif len(timeline.rows) > MAX_ROWS:
             timeline.trim()
         if not taken:
-            start = _with_the_workers_start(start)
+            start = _with_the_workers_start(start) or start
         timeline.idle = False
         header = timeline.header
         header[PHASE] = DATA
@@ -139,6 +145,7 @@ def _next_data(original: Function) -> Function:
     return _next_data
 
 
+@guarded
 def _with_the_workers_start(start: float) -> float:
     """Makes one span, as long as both, of `iter(loader)` and the first fetch."""
     rows = timeline.rows

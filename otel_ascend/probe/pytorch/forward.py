@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from otel_ascend.probe import hooks
+from otel_ascend.probe.guard import failed
 from otel_ascend.probe.link import link
 from otel_ascend.probe.pytorch import compiler, roles
 from otel_ascend.probe.pytorch.compiler import compiling, torch
@@ -24,7 +25,10 @@ def _outermost(module: Any, call: Any, args: tuple[Any, ...], kwargs: dict[str, 
         return _in_doubt(module, call, args, kwargs)
     start = monotonic()
     if not timeline.steady:
-        timeline.advance(FORWARD, start)
+        try:
+            timeline.advance(FORWARD, start)
+        except Exception as error:
+            failed("opening a step", error)
     elif len(timeline.rows) > MAX_ROWS:
         timeline.trim()
     timeline.idle = False

@@ -18,6 +18,7 @@ from otel_ascend.probe.wire import COMPLETE_AT, PHASE, PHASE_START, VALUE_CODES
 
 _LOSS = VALUE_CODES["loss"]
 _Tensor = torch.Tensor
+_note_rate = guarded(values.note_rate)
 _PATIENCE = 20  # steps for which an optimizer that has never stepped is waited for
 _SCALERS = (
     "torch.amp.grad_scaler",
@@ -107,6 +108,7 @@ def _backward(original: Function) -> Function:
     return backward
 
 
+@guarded
 def _learning(phase: float, start: float) -> None:
     """The thread that learns is the training thread."""
     timeline.thread = get_ident()
@@ -122,7 +124,7 @@ def _update(optimizer: Any, call: Function, args: tuple[Any, ...], kwargs: dict[
     alone = team.alone == id(optimizer)
     if not alone:
         team.take_turn(optimizer)
-    values.note_rate(optimizer)
+    _note_rate(optimizer)
     closure = callable(kwargs.get("closure", args[-1] if len(args) > 1 else None))
     timeline.idle = closure  # a closure runs the forward and backward passes
     team.stepping = True
@@ -163,7 +165,10 @@ def optimizer_step(original: Function) -> Function:
         header[COMPLETE_AT] = timeline.complete_at = end = monotonic()
         timeline.steady = False
         timeline.rows += (OPTIMIZER, timeline.key, start, end)
-        values.note_rate(self)
+        try:
+            values.note_rate(self)
+        except Exception as error:
+            failed("reading the learning rate", error)
         return result
 
     return step

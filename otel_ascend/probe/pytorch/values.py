@@ -101,6 +101,7 @@ def _can_copy(device: Any) -> bool:
     return hasattr(backend, "Event") and hasattr(backend, "current_stream") and not capturing()
 
 
+@guarded
 def note_once(name: str, value: Any, changes: bool = False) -> None:
     if _noted.get(name) != timeline.key:
         value = _unsharded(value)
@@ -117,6 +118,7 @@ def _unsharded(value: Any) -> Any:
     return value
 
 
+@guarded
 def note_loss(seen: Any) -> None:
     global true_loss
     if true_loss is not ELSEWHERE:
@@ -143,6 +145,7 @@ def is_scaling() -> bool:
     return "loss_scale" in _noted
 
 
+@guarded
 def note_scale(scaler: Any) -> None:
     note_once("loss_scale", getattr(scaler, "_scale", None), changes=True)
 
