@@ -8,7 +8,7 @@ TORCH := torch==2.16.0
 # Without cached bytecode, each job under test would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench score
 .PHONY: test-browser test-collector test-faults test-frameworks test-mindspore test-native test-stack
 
 demo: .venv/.installed
@@ -49,8 +49,12 @@ docs: .venv/.dev
 	$(BIN)/python docs/generate.py
 	$(BIN)/python collector-config/generate
 
-bench: .venv/.dev .venv-torch/.installed .venv-frameworks/.installed .venv-mindspore/.installed
+bench: .venv/.dev .venv-torch/.installed .venv-frameworks/.installed .venv-mindspore/.installed \
+		.venv-peer/.installed .tools/otelcol .tools/stack/.installed
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+
+score: .venv/.installed .venv-torch/.installed .venv-peer/.installed
+	for set in simulated real traceml; do $(BIN)/python benchmarks/score_findings.py $$set || exit; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

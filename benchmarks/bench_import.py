@@ -94,8 +94,10 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="the large inputs' size")
     parser.add_argument(
         "--msprof-analyze",
-        default=os.environ.get("MSPROF_ANALYZE") or shutil.which("msprof-analyze"),
-        help="the command of PyPI's msprof-analyze; default: $MSPROF_ANALYZE, else on PATH",
+        default=shutil.which(
+            "msprof-analyze", path=Path(__file__).parent.parent / ".venv-peer/bin"
+        ),
+        help="the command of PyPI's msprof-analyze; default: the one that `make bench` installs",
     )
     arguments = parser.parse_args()
     print(f"{'import of':<34}{'CPU s':>7}{'system':>8}{'MB':>6}  {'peer':<38}target")

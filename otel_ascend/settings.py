@@ -60,6 +60,7 @@ _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, 
 _SWITCH = Kind("on or off", lambda text: _SWITCHES[text.lower()])
 
 
+TRACE_EVERY_WITH_KERNELS = 1000  # one step in 100 would be some 20 KB a second for each rank
 MAX_PROFILER_STEPS = 1000  # a profiler keeps its events in the job's memory
 
 
@@ -80,7 +81,10 @@ class Settings:
     )
     trace: str = _setting("auto", _choice("auto", "all", "none"), "Which steps become traces.")
     trace_every: int = _setting(
-        100, _number(int, 1), "With trace=auto, trace the steps whose number this divides."
+        100,
+        _number(int, 1),
+        "With trace=auto, trace the steps whose number this divides. Default with device_trace or"
+        f" in a simulation: {TRACE_EVERY_WITH_KERNELS}.",
     )
     trace_level: str = _setting(
         "spans",
@@ -173,6 +177,8 @@ class Sources:
         for found in self.files.values():
             values |= found
         values |= {name: value for name, (value, _) in self.pinned.items()}
+        if values.get("device_trace", "off") != "off":
+            values.setdefault("trace_every", TRACE_EVERY_WITH_KERNELS)
         return Loaded(**values, sources=self)
 
 

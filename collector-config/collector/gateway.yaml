@@ -28,7 +28,9 @@ processors:
 
 exporters:
   otlp_grpc/traces:
-    endpoint: ${env:TRACES_ENDPOINT} # http:// is plain text, https:// is TLS
+    endpoint: ${env:TRACES_ENDPOINT}
+    tls:
+      insecure: true # an https:// endpoint still uses TLS
     timeout: 30s
     retry_on_failure: &retry
       initial_interval: 1s

@@ -25,6 +25,7 @@ from otel_ascend.probe.plan import PLAN_SUFFIX
 from otel_ascend.probe.ring import RingReader
 from otel_ascend.records import Event, Notice, Origin
 from otel_ascend.settings import Loaded, Settings, values_of
+from otel_ascend.units import plural
 
 _LOOK_S = 0.15
 _LEAD_S = 0.25  # for a plan to reach every rank before its step, also on a busy machine
@@ -189,7 +190,7 @@ class Control:
                 plan.capture(range(key, key + steps), values)
             self._version += 1
             self._tell(ranks)
-            text = f"capturing {span} on {_counted(len(ranks), 'rank')}"
+            text = f"capturing {span} on {plural(len(ranks), 'rank')}"
             self._announce(number, values, text, whole=True)
             requests.answer(request, "accepted", text)
 
@@ -211,8 +212,8 @@ class Control:
         operators, kernels = sum(o.operators for o in outcomes), sum(o.kernels for o in outcomes)
         text = f"captured {capture.steps}"
         if operators or kernels:
-            text += f", with {_counted(operators, 'host operator')}"
-            text += f" and {_counted(kernels, 'kernel')}" * bool(kernels)
+            text += f", with {plural(operators, 'host operator')}"
+            text += f" and {plural(kernels, 'kernel')}" * bool(kernels)
         if problems:
             text += f", but {'; '.join(dict.fromkeys(problems))}"
         say(text)
@@ -244,10 +245,6 @@ def _ranks(processes: dict[str, Process]) -> list[_Rank]:
         for path, ring in process.rings.items()
         if path.suffix == wire.RING_SUFFIX
     ]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _listed(values: dict[str, Any]) -> str:

@@ -274,6 +274,14 @@ class Pipeline:
             entry.exported_ns, entry.changed = 0, True
             if is_new and not self._imported:
                 say(f"{finding.kind}: {finding.summary}")
+                self._trace_next_step()
+
+    def _trace_next_step(self) -> None:
+        """On all ranks, so that a finding comes with a step that shows it."""
+        tracers = [entry.track.tracer for entry in self._entries.values()]
+        key = max(tracer.next_key for tracer in tracers)
+        for tracer in tracers:
+            tracer.keep(key)
 
     def _notice(self, text: str) -> None:
         text = valid_text(text)

@@ -62,7 +62,8 @@ def _allow_descriptors(ranks: int) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    chosen = settings.load(vars(arguments))
+    defaults = {"trace_every": settings.TRACE_EVERY_WITH_KERNELS}
+    chosen = settings.load(vars(arguments), defaults=defaults)
     if arguments.ranks * arguments.kernels > _MOST_KERNELS:
         raise UserError(f"--ranks times --kernels must be at most {_MOST_KERNELS:,}")
     _allow_descriptors(arguments.ranks)

@@ -2,10 +2,12 @@
 
 import json
 import sys
+import time
 
 import psutil
 import pytest
 
+from tests.bridge.install import build_cann
 from tests.control.jobs import PLAIN, running, trace_of, traced
 from tests.support import cli, recorded, wait_until
 
@@ -129,3 +131,26 @@ def test_a_kernel_filter_thins_traces_and_leaves_metrics_whole(tmp_path):
     assert traced(signals) == list(range(1, 9))
     assert 0 < len(signals.kernels) < signals.total("ascend.kernel.count") == 800
     assert all("MatMul" in s.name or "allReduce" in str(s.attributes) for s in signals.kernels)
+
+
+def test_kernels_are_traced_between_two_edits_and_again_after_a_third(tmp_path):
+    source = """
+        import time, cann, otel_ascend
+        from paced import paced
+        for number in paced():
+            with otel_ascend.step():
+                cann.kernel(f"Step{number}_0123abcd_high_performance_2100", 2, 1000)
+                time.sleep(0.02)
+    """
+    (tmp_path / "c.yaml").write_text("trace: all")
+    flags, env = ("--config", "c.yaml"), build_cann(tmp_path / "cann")
+    with running(tmp_path, source, sys.executable, flags=flags, env=env) as job:
+        for last, mode in ((2, "kernels"), (4, "off"), (6, "kernels")):
+            job.run_to(last)
+            time.sleep(1.5)  # for the agent to see that the job rests
+            job.edit("c.yaml", f"trace: all\ndevice_trace: {mode}", f"from step {last + 1}")
+        job.run_to(8)
+        signals = job.finish()
+    seen = {span.name for span in signals.kernels} - {"Step5"}  # the job does not wait for the stop
+    assert seen == {"Step3", "Step4", "Step7", "Step8"}
+    assert [span.name for span in trace_of(signals, 8)] == ["Step8"]

@@ -48,9 +48,9 @@ class Job:
         yield Steps(origin, key, key, start, end, values).take(rows)
         yield Samples(origin, host.CPU_WAIT_TIME, (), end[rows], self.starved[rank].cumsum()[rows])
 
-    def watch(self, folder, ranks=None, first=(), chunk=10, last_step=None):
+    def watch(self, folder, ranks=None, first=(), chunk=10, last_step=None, **settings):
         """Plays some ranks to one agent, and gives its cases."""
-        agent = pipeline(folder, "live", run_id="job", trace="none")
+        agent = pipeline(folder, "live", run_id="job", **{"trace": "none"} | settings)
         ranks = range(self.ranks) if ranks is None else ranks
         for record in first:
             agent.feed(record)

@@ -3,8 +3,10 @@ import pytest
 
 from otel_ascend.catalog import hardware, training
 from otel_ascend.records import Fact, Samples
+from otel_ascend.report.recordings import open_nodes
 from tests.core.builders import EPOCH
 from tests.findings.jobs import Job, reported, verdicts
+from tests.probe.runs import number
 from tests.support import recorded
 
 
@@ -135,3 +137,21 @@ def test_an_agent_blames_no_waiter_and_report_finds_the_rank_whatever_the_clocks
     assert "another node" in waiting.finding.summary
     job.watch(tmp_path, nodes[1])
     assert reported(tmp_path) == [("straggler", 3, 71)]
+
+
+def test_a_finding_makes_one_step_a_trace_on_every_rank(tmp_path):
+    job = Job(steps=99)
+    job.forward[1, 30:] *= 1.4
+    job.watch(tmp_path, trace="auto")
+    steps = [span for span in recorded(tmp_path).named("training.step") if number(span) > 5]
+    assert sorted(span.rank for span in steps) == [0, 1, 2, 3]
+    assert len({number(span) for span in steps}) == 1
+
+
+def test_an_early_finding_outlives_all_that_the_size_cap_removes(tmp_path):
+    job = Job(ranks=2, steps=30_000)
+    job.forward[1, 50:150] *= 2
+    job.watch(tmp_path, chunk=200, max_size=1 << 20)
+    [node] = open_nodes(tmp_path)
+    assert next(node.rows("steps"))["number"][0] > 20_000
+    assert reported(tmp_path) == [("straggler", 1, 51)]

@@ -126,11 +126,14 @@ class Stack:
     def add_node(self, name="node", gateway="gateway"):
         self._add_collector(name, "node", ["node.yaml"], GATEWAY_ENDPOINT=self.at(gateway))
 
-    def add_stores(self):
+    def add_stores(self, keep_traces=True):
         """After the Collectors, which Prometheus scrapes."""
         self._add_prometheus()
         self._add_alertmanager()
-        self._add_jaeger()
+        if keep_traces:
+            self._add_jaeger()
+        else:
+            self._add_trace_sink("file", {"path": os.devnull, "format": "proto"})
         storage = f"-storageDataPath={self.folder / 'events'}"
         self._add("events", "victoria-logs", f"-httpListenAddr={self.at('events')}", storage)
 
@@ -194,16 +197,19 @@ class Stack:
             JAEGER_DISABLED="true",
         )
         # This Jaeger is older than OTLP, so a Collector translates for it.
-        translator = {
+        self._add_trace_sink("jaeger", {"endpoint": self.at("jaeger spans")})
+
+    def _add_trace_sink(self, exporter, settings):
+        config = {
             "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": self.at("traces")}}}},
-            "exporters": {"jaeger": {"endpoint": self.at("jaeger spans")}},
+            "exporters": {exporter: settings},
             "service": {
-                "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger"]}},
+                "pipelines": {"traces": {"receivers": ["otlp"], "exporters": [exporter]}},
                 "telemetry": {"metrics": {"level": "none"}},
             },
         }
-        (self.folder / "translator.yaml").write_text(json.dumps(translator))
-        self._add("traces", "otelcol", f"--config={self.folder / 'translator.yaml'}")
+        (self.folder / "traces.yaml").write_text(json.dumps(config))
+        self._add("traces", "otelcol", f"--config={self.folder / 'traces.yaml'}")
 
     def start(self, *names):
         """All, unless some are named."""

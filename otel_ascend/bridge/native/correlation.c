@@ -82,3 +82,10 @@ static uint64_t unfinished_from(uint64_t id) {
 /* One that a later launch has overtaken is either on a slower stream or never reported. */
 bool launches_may_run(void) { return unfinished_from(first) > 0; }
 uint64_t launches_running(void) { return unfinished_from(newest_finished + 1); }
+
+/* The next subscriber may count from 1 again, or go on from any number. */
+void forget_launches(void) {
+    first = end = 1;
+    newest_finished = 0;
+    first_time = newest_finished_time = 0;
+}

@@ -89,6 +89,7 @@ static void stop(void) {
     lock();
     write_kernels(INT64_MAX);
     lose(UNFINISHED_KERNELS, launches_running());
+    forget_launches();
     unlock();
 }
 

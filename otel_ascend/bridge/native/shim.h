@@ -56,6 +56,7 @@ void note_finished(uint64_t id, int64_t launch);
 int64_t launches_finished_until(int64_t now);
 bool launches_may_run(void);
 uint64_t launches_running(void);
+void forget_launches(void);
 
 /* mspti_records.c */
 void read_records(const uint8_t *buffer, size_t valid);

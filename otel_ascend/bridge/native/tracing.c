@@ -23,7 +23,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static const struct source *source;
 static pthread_t flusher;
 static sem_t stop_asked, stop_answered;
-static bool running, linger, stopped;
+static bool running, linger, stopped, reusable;
 static int64_t started_at;
 
 void lock(void) { pthread_mutex_lock(&mutex); }
@@ -97,7 +97,12 @@ EXPORT bool otel_ascend_stop(bool exiting) {
         lock();
         bool done = stopped;
         unlock();
-        if (done) return pthread_join(flusher, NULL) == 0;
+        if (!done) continue;
+        bool joined = pthread_join(flusher, NULL) == 0;
+        lock();
+        reusable = joined && source == &mspti_source; /* libprofapi has no way to unregister */
+        unlock();
+        return joined;
     }
     finish();
     return false;
@@ -126,10 +131,12 @@ static const char *start_threads(void *library) {
 /* `mode` is "kernels" or "launches". Gives NULL, or why the library cannot be used. */
 EXPORT const char *otel_ascend_start(const char *mode, const char *path) {
     lock();
-    bool used = source != NULL;
+    const struct source *wanted = strcmp(mode, "kernels") ? &profapi_source : &mspti_source;
+    bool used = source && !(reusable && source == wanted);
     bool ready = !used && ring_open(false) != RING_FAILED;
     if (ready) {
-        source = strcmp(mode, "kernels") ? &profapi_source : &mspti_source;
+        source = wanted;
+        stopped = reusable = false;
         started_at = clock_ns(CLOCK_MONOTONIC);
         collecting = true;
         write_progress(0);
@@ -159,7 +166,7 @@ static void exit_now(int status, void *unused) {
 static void enter_child(void) {
     /* MSPTI's destructors would wait for ever on threads that the child does not have. */
     if (source == &mspti_source) on_exit(exit_now, NULL);
-    collecting = running = false;
+    collecting = running = reusable = false;
     ring_forget();
     unlock();
 }

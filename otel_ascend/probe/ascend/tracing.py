@@ -7,10 +7,11 @@ import os
 import sys
 from typing import Any
 
-from otel_ascend.probe import hooks, imports, wire
+from otel_ascend.probe import hooks, imports, threads, wire
 from otel_ascend.probe.ascend import STEP_MARK_DOMAIN, STEP_MARKS
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
+from otel_ascend.probe.plan import plan
 from otel_ascend.probe.timeline import Timeline, timeline
 
 # Each makes the runtime report to another profiler: a module, a class in it and a method.
@@ -25,19 +26,31 @@ _PROFILERS = (
 
 
 def install(_: object) -> None:
+    if _follow not in plan.on_change:
+        plan.on_change.append(_follow)
     if link.session is None:  # `instrument()` opens a session only for a rank
         link.on_join.append(_begin)
     else:
         _begin()
 
 
+def _current() -> Tracing | None:
+    return next((item for item in timeline.listeners if isinstance(item, Tracing)), None)
+
+
 def is_tracing() -> bool:
-    return any(isinstance(item, Tracing) and item.running() for item in timeline.listeners)
+    return bool((tracing := _current()) and tracing.running())
 
 
 def _begin() -> None:
-    mode = link.settings().get("device_trace", "off")
-    if mode != "off" and not any(isinstance(item, Tracing) for item in timeline.listeners):
+    _follow(link.settings())
+
+
+def _follow(settings: dict[str, Any]) -> None:
+    mode = settings.get("device_trace", "off")
+    if tracing := _current():
+        tracing.switch(mode)
+    elif mode != "off":
         Tracing(mode).watch()
 
 
@@ -75,6 +88,14 @@ class Tracing:
             if npu.is_initialized() and not _capturing(npu) and _has_domains(npu.mstx.mark):
                 text = str(int(timeline.key) % STEP_MARKS)
                 npu.mstx.mark(text, npu.current_stream(), STEP_MARK_DOMAIN)
+
+    def switch(self, mode: str) -> None:
+        if mode == self._mode:
+            return
+        if self.running():  # from another thread, since stopping waits for the device
+            shim, self._shim = self._shim, None
+            threads.start(guarded(lambda: shim.stop(False)))
+        self._mode, self._decided = mode, mode == "off"
 
     def step_aside(self) -> None:
         if self.running() or not self._decided:
