@@ -19,6 +19,10 @@ receivers:
             max_connection_age: 5m # nodes then look the name up again, and find new gateways
       http:
         endpoint: ${env:LISTEN_HOST:-127.0.0.1}:${env:HTTP_PORT:-4318}
+  otlp/queued:
+    protocols:
+      grpc:
+        endpoint: ${env:QUEUED_ADDRESS:-127.0.0.1:4319}
 
 processors:
   # Past this limit, or with a full queue, a request is refused and waits with its sender.
@@ -50,18 +54,24 @@ exporters:
     retry_on_failure: *retry
     sending_queue: *queue
 
+  # Metrics queue here, and come back in through otlp/queued. The remote-write exporter's own queue
+  # is in memory, and its write-ahead log stops for good at a request that the store refuses.
+  otlp_grpc/metrics:
+    endpoint: ${env:QUEUED_ADDRESS:-127.0.0.1:4319}
+    tls:
+      insecure: true
+    compression: none
+    timeout: 30s
+    retry_on_failure: *retry
+    sending_queue: *queue
+
   prometheus_remote_write:
     http:
       endpoint: ${env:REMOTE_WRITE_URL}
     timeout: 30s
     retry_on_failure: *retry
-    # The write-ahead log is this exporter's queue. One in memory before it would lose what it held.
     remote_write_queue:
       enabled: false
-    wal:
-      directory: ${env:QUEUE_DIR:-/var/lib/otelcol}
-      buffer_size: 300
-      truncate_frequency: 2s
     disable_scope_info: true
     # These become labels of every series. The other resource attributes are in target_info.
     resource_constant_labels:
@@ -84,6 +94,9 @@ service:
     metrics:
       receivers: [otlp]
       processors: [memory_limiter]
+      exporters: [otlp_grpc/metrics]
+    metrics/queued:
+      receivers: [otlp/queued]
       exporters: [prometheus_remote_write]
     logs:
       receivers: [otlp]

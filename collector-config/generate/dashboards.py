@@ -204,7 +204,7 @@ def _monitor() -> list[Any]:
     causes = f"{RUN}, {label(core.DROPPED_WHAT)}, {label(core.DROPPED_WHY)}"
     lag = f"max by ({RUN}) ({current(core.LAG)})"
     received = {
-        items: f"sum(rate(otelcol_receiver_accepted_{items}{{tier='gateway'}}[2m]))"
+        items: f"sum(rate(otelcol_receiver_accepted_{items}{{tier='gateway', receiver='otlp'}}[2m]))"
         for items in ("metric_points", "spans", "log_records")
     }
     queues = f"topk(10, max by (instance, data_type) ({rules.QUEUE_SHARE}))"
@@ -216,9 +216,6 @@ def _monitor() -> list[Any]:
         graph("Collectors up", "none", {"{{tier}}": f"sum by (tier) ({rules.COLLECTORS_UP})"}),
         graph("Received by gateways", "cps", received),
         graph("Fullest queues", "percentunit", {"{{instance}} {{data_type}}": queues}),
-        graph(
-            "Requests waiting for the metrics store", "none", {"{{instance}}": rules.WRITE_BACKLOG}
-        ),
     ]
 
 

@@ -332,9 +332,9 @@ DEVICE_ALERTS = (
 def collector_losses(window: str) -> str:
     """Each is a separate query, since `increase` drops the names that tell them apart."""
     names = [f"send_failed_{items}" for items in ("spans", "log_records", "metric_points")]
-    names.append("prometheusremotewrite_wal_send_failed_samples")
+    queues = f'{_COLLECTOR}, exporter!="prometheus_remote_write"'  # it also counts what is retried
     return " or ".join(
-        f"label_replace({grown(f'otelcol_exporter_{name}{{{_COLLECTOR}}}', window)}, "
+        f"label_replace({grown(f'otelcol_exporter_{name}{{{queues}}}', window)}, "
         f'"lost", "{name.rpartition("failed_")[2]}", "", "")'
         for name in names
     )
@@ -343,7 +343,6 @@ def collector_losses(window: str) -> str:
 QUEUE_SHARE = " / ".join(
     f"otelcol_exporter_queue_{measure}{{{_COLLECTOR}}}" for measure in ("size", "capacity")
 )
-WRITE_BACKLOG = f"otelcol_exporter_prometheusremotewrite_wal_lag{{{_COLLECTOR}}}"
 COLLECTORS_UP = f"up{{{_COLLECTOR}}}"
 _GATEWAYS_UP = f'up{{{_COLLECTOR}, tier="gateway"}}'
 

@@ -437,16 +437,16 @@ groups:
       description: The {{ $labels.tier }} Collector {{ $labels.instance }} does not answer.
       runbook: docs/alerts.md#collectordown
   - alert: CollectorDropping
-    expr: sum by (instance) (label_replace(((max_over_time(otelcol_exporter_send_failed_spans{job="otelcol"}[10m])
-      unless otelcol_exporter_send_failed_spans{job="otelcol"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_spans{job="otelcol"}[10m])
-      > 0), "lost", "spans", "", "") or label_replace(((max_over_time(otelcol_exporter_send_failed_log_records{job="otelcol"}[10m])
-      unless otelcol_exporter_send_failed_log_records{job="otelcol"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_log_records{job="otelcol"}[10m])
-      > 0), "lost", "log_records", "", "") or label_replace(((max_over_time(otelcol_exporter_send_failed_metric_points{job="otelcol"}[10m])
-      unless otelcol_exporter_send_failed_metric_points{job="otelcol"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_metric_points{job="otelcol"}[10m])
-      > 0), "lost", "metric_points", "", "") or label_replace(((max_over_time(otelcol_exporter_prometheusremotewrite_wal_send_failed_samples{job="otelcol"}[10m])
-      unless otelcol_exporter_prometheusremotewrite_wal_send_failed_samples{job="otelcol"} offset 10m)
-      > 0 or increase(otelcol_exporter_prometheusremotewrite_wal_send_failed_samples{job="otelcol"}[10m])
-      > 0), "lost", "samples", "", ""))
+    expr: sum by (instance) (label_replace(((max_over_time(otelcol_exporter_send_failed_spans{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) unless otelcol_exporter_send_failed_spans{job="otelcol",
+      exporter!="prometheus_remote_write"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_spans{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) > 0), "lost", "spans", "", "") or label_replace(((max_over_time(otelcol_exporter_send_failed_log_records{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) unless otelcol_exporter_send_failed_log_records{job="otelcol",
+      exporter!="prometheus_remote_write"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_log_records{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) > 0), "lost", "log_records", "", "") or label_replace(((max_over_time(otelcol_exporter_send_failed_metric_points{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) unless otelcol_exporter_send_failed_metric_points{job="otelcol",
+      exporter!="prometheus_remote_write"} offset 10m) > 0 or increase(otelcol_exporter_send_failed_metric_points{job="otelcol",
+      exporter!="prometheus_remote_write"}[10m]) > 0), "lost", "metric_points", "", ""))
     for: 1m
     labels:
       severity: warning

@@ -74,7 +74,12 @@ def test_megatron_with_micro_batches_and_wrapped_optimizers(megatron, name, numb
     assert job.column("loss_scale") == [64] * 4
     assert job.column("learning_rate") == [0.125] * 4
     assert job.column("tokens") == [20] * 4
-    assert all(map(math.isnan, job.column("gradient_norm")))  # it clips nothing
+    assert [math.isfinite(norm) for norm in job.column("gradient_norm")] == [
+        True,
+        False,
+        True,
+        True,
+    ]
 
 
 def test_fine_tuning_distilgpt2_matches_its_log(tmp_path):

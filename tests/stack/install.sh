@@ -1,7 +1,7 @@
 #!/bin/bash
-# Installs the backends for the tests into .tools/stack. Needs Debian, micromamba and Go.
-# With the argument `pinned`, it also builds the versions that docker-compose.yml names, which
-# takes far longer, into .tools/pinned. The tests use those when STACK=pinned.
+# Installs the backends for the tests into .tools/stack. Needs micromamba and Go.
+# With the argument `pinned`, it also builds the Jaeger that docker-compose.yml names, which takes
+# minutes more, into .tools/pinned. The tests use that one when STACK=pinned.
 set -euo pipefail
 tools=$(cd "$(dirname "$0")/../.." && pwd)/.tools
 bin=$tools/stack/bin
@@ -13,17 +13,6 @@ from_conda() {
         --channel conda-forge jaeger-all-in-one=1.31.0 docker-compose=5.5.1 kubernetes-client
     ln -sf ../conda/bin/{jaeger-all-in-one,docker-compose,kubectl} "$bin"
 }
-
-# Unpacked, not installed, so that it needs no root and starts no service.
-from_debian() (
-    mkdir -p "$tools/stack/debian/lists/partial"
-    cd "$tools/stack/debian"
-    apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
-    "${apt[@]}" update
-    "${apt[@]}" download prometheus
-    for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
-    ln -sf ../debian/usr/bin/{prometheus,promtool} "$bin"
-)
 
 # from_go FOLDER PACKAGE@VERSION...: each program has a module of its own, for its own versions.
 from_go() (
@@ -45,14 +34,12 @@ alertmanager() (
 )
 
 from_conda & conda=$!
-from_debian & debian=$!
 from_go "$bin" github.com/VictoriaMetrics/VictoriaLogs/app/victoria-logs@v1.52.2
+from_go "$bin" github.com/prometheus/prometheus/cmd/{prometheus,promtool}@v0.316.0
 alertmanager
 wait $conda
-wait $debian
 
 if [[ ${1:-} == pinned ]]; then
-    from_go "$tools/pinned/bin" github.com/prometheus/prometheus/cmd/{prometheus,promtool}@v0.316.0
     from_go "$tools/pinned/bin" github.com/jaegertracing/jaeger/cmd/jaeger@v1.75.0 # Jaeger 2.12
 fi
 touch "$tools/stack/.installed"

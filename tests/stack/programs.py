@@ -118,6 +118,7 @@ class Stack:
             name,
             "gateway",
             ["gateway.yaml", "gateway-secure.yaml"],
+            QUEUED_ADDRESS=self.at(f"{name} queued"),
             TRACES_ENDPOINT=f"http://{self.at('traces')}",
             EVENTS_URL=f"http://{self.at('events')}/insert/opentelemetry/v1/logs",
             REMOTE_WRITE_URL=f"http://{self.at('prometheus')}/api/v1/write",

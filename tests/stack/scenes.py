@@ -111,9 +111,9 @@ def fleet(scene):
         ROOT / "tests/hardware/libdcmi.c",
     ]
     subprocess.run(library, check=True)
-    (folder / "dcmi.txt").write_text("voltage 1 crash\n")
+    (folder / "dcmi.txt").write_text("voltage 1 crash\nhealth 1 1\nfaults 1 0x80E01801\n")
     scene.launch(
-        "machine", "idle-0", "node", LD_LIBRARY_PATH=folder, DCMI_STANDIN=folder / "dcmi.txt"
+        "machine", "healthy-0", "node", LD_LIBRARY_PATH=folder, DCMI_STANDIN=folder / "dcmi.txt"
     )
     finish(*ended)
     scene.ended_at = time.time()

@@ -45,7 +45,7 @@ def outages(playing):
 
 def soon(check):
     """Passes once the check does, since queues take a while to drain."""
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 60
     while True:
         try:
             return check()
@@ -185,7 +185,7 @@ def test_healthy_and_ended_jobs_raise_nothing(fleet):
         notification["groupLabels"].get("training_run_id")
         for notification in fleet.stack.notifications
     }
-    assert runs <= {"hang", "straggler", "sick"}
+    assert runs <= {"hang", "straggler", "sick", None}  # the last is a device that no job uses
     assert not fleet.stack.query('ALERTS{training_run_id="ended"}')
     assert not fleet.stack.query('ALERTS{training_run_id="healthy", severity="critical"}')
     assert not fleet.stack.query('training_loss{training_run_id="ended"}')

@@ -74,7 +74,7 @@ def note_differentiated(outputs: Any) -> None:
 def _read_losses() -> None:
     while _unread:
         key, loss = _unread.pop()
-        if key == timeline.key:
+        if key >= timeline.key - 1:  # the update may just have split its step from the last
             note_loss(loss)
 
 
