@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -8,7 +9,7 @@ from otel_ascend.otlp.segments import read_frames
 from otel_ascend.otlp.tables import read_rows
 from otel_ascend.records import Kernels, Operator, Origin
 from tests.core.builders import MS, batch, pipeline, steps, through
-from tests.support import cli, recorded
+from tests.support import ROOT, cli, recorded
 
 
 def play(made, count, after_step=lambda: None):
@@ -97,3 +98,15 @@ def test_the_summary_fits_80_columns_and_keeps_text_as_text(tmp_path):
     assert "\x1b" not in text
     assert r"\x1b[2J\nEvil" in text
     assert "SIMULATED" in text
+
+
+def test_a_recording_of_the_first_released_format_opens_whole(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/core/format-1", tmp_path / "run")  # a simulated job
+    signals = recorded(folder)
+    assert [(rank["rank"], rank["steps"]) for rank in signals.report["ranks"]] == [(0, 12), (1, 12)]
+    assert signals.report["kernels"]["count"] == 2 * 12 * 12
+    [found] = signals.report["findings"]
+    assert (found["kind"], found["rank"], found["step"]) == ("overflow", 1, 6)
+    assert sum(span.name == "training.step" for span in signals.spans) == 23
+    cli("report", folder, "--html", tmp_path / "page.html", "--perfetto", tmp_path / "trace")
+    assert b"FlashAttentionScoreGrad" in (tmp_path / "trace").read_bytes()
