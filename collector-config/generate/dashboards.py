@@ -203,8 +203,9 @@ def _devices() -> list[Any]:
 def _monitor() -> list[Any]:
     causes = f"{RUN}, {label(core.DROPPED_WHAT)}, {label(core.DROPPED_WHY)}"
     lag = f"max by ({RUN}) ({current(core.LAG)})"
+    from_nodes = "{tier='gateway', receiver='otlp'}"
     received = {
-        items: f"sum(rate(otelcol_receiver_accepted_{items}{{tier='gateway', receiver='otlp'}}[2m]))"
+        items: f"sum(rate(otelcol_receiver_accepted_{items}{from_nodes}[2m]))"
         for items in ("metric_points", "spans", "log_records")
     }
     queues = f"topk(10, max by (instance, data_type) ({rules.QUEUE_SHARE}))"
