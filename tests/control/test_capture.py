@@ -16,7 +16,7 @@ from pathlib import Path
 rank = int(os.environ["RANK"])
 dist.init_process_group("gloo", init_method=f"file://{Path.cwd()}/store", rank=rank, world_size=2)
 model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
+optimizer = torch.optim.SGD(model.parameters(), 0.0)
 profiled, number, stop = [], 0, torch.zeros(1)
 while not stop:
     number += 1
@@ -44,13 +44,8 @@ def steps_of(done):
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with running(folder, TWO_RANKS, *BOTH, flags=("--trace", "none")) as job:
-        wait_until(
-            lambda: any(
-                path.read_text().count('"last_step"') == 2
-                for path in job.out.glob("*/summary.json")
-            ),
-            120,
-        )
+        summaries = lambda: "".join(p.read_text() for p in job.out.glob("*/summary.json"))  # noqa: E731
+        wait_until(lambda: summaries().count('"first_step":1,') == 2, 120)
         job.first = cli("capture", "--steps", 3, "--wait", cwd=folder)
         flags = ("--profiler-modules", "on", "--api-filter", "nn.Module;addmm")
         job.second = capture(job, "--steps", 2, "--wait", *flags)
@@ -133,7 +128,7 @@ def test_torch_npus_kernels_go_to_the_steps_that_launched_them(tmp_path):
     for name in ("aten::matmul", "MatMul"):
         counts = [sum(name in s.name for s in trace_of(signals, n)) for n in range(101, 107)]
         assert counts == [0, 2, 3, 4, 0, 0]
-    assert signals.report["kernels"] == {"count": 9, "time_us": 2700}
+    assert signals.report["kernels"]["compute"] == {"count": 9, "time_us": 2700}
     [raw] = (tmp_path / "out/profiles").rglob("raw")
     asked = json.loads(raw.read_text())
     assert (asked["profiler_level"], asked["aic_metrics"]) == ("Level1", "ACL_AICORE_MEMORY_UB")

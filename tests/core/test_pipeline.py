@@ -73,7 +73,7 @@ def test_a_step_becomes_a_trace_and_metrics(tmp_path):
 @pytest.mark.parametrize("together", [1, 7, 250])
 def test_first_scheduled_slow_and_eventful_steps_are_traced(tmp_path, together):
     durations = [30 * MS if number == 77 else 10 * MS for number in range(1, 251)]
-    event = Event(RANK, "training.overflow", EPOCH, "inf", {}, "WARN", step=150)
+    event = Event(RANK, "training.dump", EPOCH, "kept", {}, "WARN", step=150)
     records = [
         steps(durations[first : first + together], first + 1, sum(durations[:first]))
         for first in range(0, 250, together)

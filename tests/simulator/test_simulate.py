@@ -116,8 +116,8 @@ def test_a_fault_shows_where_the_ground_truth_says(tmp_path, fault):
     elif fault == "slow_kernel":
         assert time_in(signals, truth, other, lambda k: k.name == truth["where"]) > 5
     elif fault == "overflow":
-        first = next(event for event in signals.events if event.name == "training.overflow")
-        assert (first.rank, first.attributes["training.step.number"]) == (rank, step)
+        events = [event for event in signals.events if event.name == "training.overflow"]
+        assert min((e.attributes["training.step.number"], e.rank) for e in events) == (step, rank)
     elif fault == "hang":
         assert lengths[-1] > 25e9
     elif fault == "crash":
