@@ -82,6 +82,9 @@ class Totals:
         if summary.first_step is None:
             summary.first_step = int(steps.number[0])
         summary.last_step = int(steps.number[-1])
+        shortest, longest = int(durations.min()), int(durations.max())
+        summary.shortest_ns = min(shortest, summary.shortest_ns or shortest)
+        summary.longest_ns = max(longest, summary.longest_ns or longest)
         buckets = np.rint(np.log(np.maximum(durations, 1)) * DURATION_BUCKETS_PER_E).astype(int)
         for bucket, count in zip(*(a.tolist() for a in np.unique(buckets, return_counts=True))):  # noqa: B905
             summary.durations[bucket] = summary.durations.get(bucket, 0) + count

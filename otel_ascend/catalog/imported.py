@@ -48,3 +48,5 @@ MEMORY_ALLOCATED = Metric(
 MEMORY_RESERVED = Metric(
     "ascend.memory.reserved", "gauge", "By", "Device memory set aside.", (COMPONENT,)
 )
+
+JOBS_APART_NS = 6 * 3600 * 10**9  # Captures with more time between them are not of one job.

@@ -20,6 +20,7 @@ from otel_ascend.formats.base import BAD_INPUT, File
 from otel_ascend.formats.importer import Import
 from otel_ascend.formats.profiler.events import Events
 from otel_ascend.formats.spool import Index
+from otel_ascend.formats.times import YEAR_2000_NS
 from otel_ascend.records import NO_STEP, B, Ints, Kernels, Label, Origin, Ranges, Record, Steps
 
 _SAME_CLOCK_NS = 10**9
@@ -44,12 +45,15 @@ def _mindspore_on_cpu(path: Path, thread: int) -> Iterator[Row]:
 
 def _python_calls(path: Path, profile: Mapping[str, Any]) -> Iterator[Row]:
     """Calls and modules, which an import leaves out."""
-    for events in Events(File(path, path.stat().st_size)):
+    trace = Events(File(path, path.stat().st_size))
+    base_ns = trace.base_ns() or 0
+    for events in trace:
         for event in events:
             name = event.name or ""
             wanted = profile["modules" if name.startswith("nn.Module") else "stacks"]
             if wanted and event.cat == "python_function" and "otel_ascend/" not in name:
                 start = round(Decimal(str(event.ts)) * 1000)
+                start += base_ns * (start < YEAR_2000_NS)
                 yield name, start, start + round(float(event.dur or 0) * 1000), int(event.tid or 0)
 
 

@@ -1,6 +1,7 @@
 """`otel-ascend report DIR`"""
 
 import argparse
+import contextlib
 import math
 import sys
 import time
@@ -19,9 +20,10 @@ _FOLLOW_S = 1.0
 
 
 def _percent(text: str) -> float:
-    if not 0 <= (value := float(text.removesuffix("%"))) < math.inf:
-        raise ValueError(text)
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is no percentage, such as 5")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +77,8 @@ def _write_files(arguments: argparse.Namespace, nodes: Sequence[Node], overview:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.threshold is not None and not arguments.baseline:
         raise UserError("--threshold needs --baseline")
+    if arguments.step is not None and not (arguments.html or arguments.perfetto):
+        raise UserError("--step needs --html or --perfetto")
     if arguments.follow and arguments.json:
         raise UserError("--follow is a view for people; run `report --json` again instead")
     if arguments.follow:

@@ -6,9 +6,10 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
-from otel_ascend.catalog.imported import CLOCK
+from otel_ascend.catalog.imported import CLOCK, JOBS_APART_NS
 from otel_ascend.errors import UserError
 from otel_ascend.formats.base import BAD_INPUT, HEAD_BYTES, Capture, File, Format
 from otel_ascend.formats.registry import FORMATS
@@ -116,10 +117,17 @@ class Import:
     def records(self) -> Iterator[Record]:
         unranked: dict[Hashable, int] = {}
         readers: dict[Origin, Capture] = {}
+        extents = Extents()
         for format, files in self._found.items():
             for capture in format.group(files):
                 capture.unranked = unranked
-                yield from _read(format, capture, readers)
+                yield from _read(format, capture, readers, extents)
+        timed = sorted(span for origin, span in extents.items() if CLOCK not in origin.attributes)
+        if gaps := sum(later[0] - one[1] > JOBS_APART_NS for one, later in pairwise(timed)):
+            yield Notice(
+                f"these files seem to be of {gaps + 1} jobs, hours apart. Each is judged by"
+                " itself, but ranks with the same number share their totals"
+            )
         for file in self.files:
             if file.caveat and file.outcome == "read":
                 yield Notice(f"{file.path}: {file.caveat}")
@@ -133,7 +141,9 @@ class Import:
                 yield Notice(who + note)
 
 
-def _read(format: Format, capture: Capture, readers: dict[Origin, Capture]) -> Iterator[Record]:
+def _read(
+    format: Format, capture: Capture, readers: dict[Origin, Capture], all_extents: Extents
+) -> Iterator[Record]:
     extents = Extents()
     try:
         for record in format.read(capture):
@@ -155,5 +165,6 @@ def _read(format: Format, capture: Capture, readers: dict[Origin, Capture]) -> I
             file.fail(error)
     for file in capture.files:
         file.bytes_read = file.size
+    all_extents.update(extents)
     for origin, (_, last) in extents.items():
         yield Ended(origin, last)

@@ -5,11 +5,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from otel_ascend.catalog.imported import SHIFT
+from otel_ascend.catalog.imported import JOBS_APART_NS, SHIFT
 from otel_ascend.formats.spool import scratch_file
 from otel_ascend.records import Batch, Dropped, Notice, Origin, Record, Samples, Steps
-
-_APART_NS = 6 * 3600 * 10**9  # Origins with more time between them are not of one job.
 
 
 def extent(record: Record) -> tuple[int, int] | None:
@@ -34,7 +32,7 @@ def _offsets(extents: Extents, now: int) -> dict[Origin, int]:
     """One offset for all origins that lie close in time, which makes the last of them end now."""
     offsets, offset, earliest = {}, 0, None
     for origin, (first, last) in sorted(extents.items(), key=lambda item: -item[1][1]):
-        if earliest is None or earliest - last > _APART_NS:
+        if earliest is None or earliest - last > JOBS_APART_NS:
             offset, earliest = now - last, first
         offsets[origin], earliest = offset, min(earliest, first)
     return offsets

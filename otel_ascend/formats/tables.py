@@ -115,12 +115,13 @@ class Rows:
         # A spreadsheet keeps 15 digits of a number, so a time since the epoch ends in 0 µs.
         # The profiler's trailing tab makes the cell text, which is safe.
         coarse = 10_000 if len(found) >= 4 else 10**9
-        if len(found) and found.min() > times.YEAR_2000_NS and not (found % coarse).any():
-            example = decode(self.cells[key][0].as_py())
-            if not example.endswith("\t"):
+        if (even := (found > times.YEAR_2000_NS) & (found % coarse == 0)).any():
+            suspects = self.cells[key].filter(even)
+            rounded = rb"[^\t]$" if even.all() else rb"[eE]"
+            if examples := suspects.filter(pc.match_substring_regex(suspects, rounded)):
                 raise UserError(
-                    f"a spreadsheet rounded its timestamps (to {example}), and the lost digits"
-                    " cannot be restored: import the profiler's own file"
+                    f"a spreadsheet rounded its timestamps (to {decode(examples[0].as_py())}), and"
+                    " the lost digits cannot be restored: import the profiler's own file"
                 )
         return found
 
@@ -134,7 +135,10 @@ class Rows:
         try:
             return parse(self._normalised(cells))
         except pa.ArrowInvalid as error:
-            raise UserError(f"its column {key} must hold numbers: {error}") from None
+            cell = re.search("'.*'", str(error))
+            cause = f", not {cell[0]}" if cell else f": {error}"
+            title = re.sub("us$", "", key)
+            raise UserError(f"its {title} column must hold numbers{cause}") from None
 
     def _normalised(self, cells: pa.Array) -> pa.Array:
         """Numbers with a decimal point and no padding, thousands separators or text marker."""

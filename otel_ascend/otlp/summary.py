@@ -27,6 +27,8 @@ class OriginTotals(msgspec.Struct):
     first_ns: int = 0
     last_ns: int = 0
     durations: dict[int, int] = {}  # steps by round(ln(nanoseconds) * DURATION_BUCKETS_PER_E)
+    shortest_ns: int | None = None
+    longest_ns: int | None = None
     phase_ns: dict[str, int] = {}  # inside steps
     outside_ns: dict[str, int] = {}  # phases between steps, such as evaluation
     device_ns: dict[str, int] = {}

@@ -47,8 +47,10 @@ def _usual_step(nodes: Sequence[Node]) -> dict[str, float]:
     median_ns = float(np.median(rows["duration_ns"]))
     distance = np.abs(rows["duration_ns"] - median_ns)
     rows = rows[distance <= np.quantile(distance, 0.25)]
-    columns = {"step": rows["duration_ns"] / 1e9} | {name: rows[name] for name in PHASES}
-    columns["other"] = np.maximum(columns["step"] - sum(rows[name] for name in PHASES), 0)
+    columns = {"step": rows["duration_ns"] / 1e9}
+    if any((rows[name] > 0).any() for name in PHASES):  # a lone kernel table has none
+        columns |= {name: rows[name] for name in PHASES}
+        columns["other"] = np.maximum(columns["step"] - sum(rows[name] for name in PHASES), 0)
     columns["waiting for ranks"] = rows["collective_wait"]
     columns |= {f"device {name}": rows[name] for name in DEVICE_STATES}
     known = {name: column[np.isfinite(column)] for name, column in columns.items()}

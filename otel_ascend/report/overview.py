@@ -105,21 +105,23 @@ def _all_kernels(origins: Sequence[OriginTotals]) -> AllKernels:
     return AllKernels(counts.total(), times.total() / 1e3, compute, communication, types)
 
 
-def _quantile(durations: Counter[int], share: float) -> float:
+def _quantile(launches: Sequence[OriginTotals], share: float) -> float:
+    durations = _sum(launch.durations for launch in launches)
+    shortest = min(launch.shortest_ns or 0 for launch in launches)
+    longest = max(launch.longest_ns or math.inf for launch in launches)
     seen, wanted = 0, share * durations.total()
     for bucket in sorted(durations):
         if (seen := seen + durations[bucket]) >= wanted:
             break
-    return math.exp(bucket / DURATION_BUCKETS_PER_E) / 1e9
+    return min(max(math.exp(bucket / DURATION_BUCKETS_PER_E), shortest), longest) / 1e9
 
 
 def _rank(number: int, launches: list[OriginTotals]) -> Rank:
     stepped = [launch for launch in launches if launch.steps]
     steps, step_time, goodput = sum(launch.steps for launch in launches), None, None
     if steps:
-        durations = _sum(launch.durations for launch in launches)
         mean = sum(launch.step_ns for launch in launches) / steps / 1e9
-        step_time = StepTime(mean, _quantile(durations, 0.5), _quantile(durations, 0.95))
+        step_time = StepTime(mean, _quantile(stepped, 0.5), _quantile(stepped, 0.95))
         # The time between launches counts too: it is what a restart costs.
         wall_ns = max(x.last_ns for x in stepped) - min(x.first_ns for x in stepped)
         goodput = min(1.0, sum(launch.training_ns() for launch in stepped) / max(1, wall_ns))

@@ -49,7 +49,6 @@ def _wrap(text: str, indent: str = "") -> str:
         _WIDTH,
         initial_indent=indent,
         subsequent_indent=indent or "  ",
-        break_long_words=False,
         break_on_hyphens=False,
     )
 

@@ -30,7 +30,7 @@ def findings_of(nodes: Sequence[Node]) -> list[Finding]:
             cases = [c for c in cases if key_of(c.finding) != ("hang", None) or not c.cleared_ns]
         recorded = [case.finding for case in sorted(cases, key=lambda case: case.raised_ns)]
         if len(launch) > 1:
-            ranks = len(set().union(*map(_ranks, launch)))
+            ranks = len(set().union(*(node.ranks for node in launch)))
             recorded = list(
                 root_causes(_culprits(_across(launch, recorded, ranks)), ranks).values()
             )
@@ -38,16 +38,12 @@ def findings_of(nodes: Sequence[Node]) -> list[Finding]:
     return found
 
 
-def _ranks(node: Node) -> set[int]:
-    return {origin.rank for origin in node.summary.origins if origin.rank is not None}
-
-
 def _launches(nodes: Sequence[Node]) -> list[list[Node]]:
     """A launch ends where a rank comes again."""
     launches: list[list[Node]] = [[]]
     seen: set[int] = set()
     for node in nodes:
-        if (ranks := _ranks(node)) & seen:
+        if (ranks := node.ranks) & seen:
             launches.append([])
             seen = set()
         launches[-1].append(node)

@@ -13,7 +13,7 @@ from otel_ascend.formats.base import File
 from otel_ascend.formats.listing import progress
 from tests.formats import made
 from tests.formats.made import write
-from tests.support import cli, recorded, wait_until
+from tests.support import cli, recorded, sample, wait_until
 
 JOBS = {rank: made.job(seed=rank, epoch=made.EPOCH_NS + rank * 1234) for rank in (0, 1)}
 KERNELS = sorted((rank, k.start, k.end) for rank, job in JOBS.items() for k in job)
@@ -108,3 +108,38 @@ def test_the_readers_libraries_load_only_for_import():
             importlib.import_module("otel_ascend.cli." + COMMANDS[name][0])
         print([name for name in ("pyarrow", "sqlite3") if name in sys.modules])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_files_imported_twice_count_once(capture, tmp_path):
+    for flags in ([], ["--shift-to-now"]):
+        cli("import", "--out", tmp_path / "out", "--run-id", "same", *flags, capture)
+    report = recorded(tmp_path / "out").report
+    assert (report["steps"], report["kernels"]["count"]) == (2, len(KERNELS))
+
+
+def test_a_report_does_not_mix_jobs_of_different_times(tmp_path):
+    for rank in (0, 1):
+        job = made.job(epoch=made.EPOCH_NS + rank * 86_400 * 10**9)
+        made.torch_folder(tmp_path / f"day{rank}", job, rank)
+        cli("import", "--out", tmp_path / "out", tmp_path / f"day{rank}")
+    assert [rank["rank"] for rank in recorded(tmp_path / "out").report["ranks"]] == [1]
+
+
+def test_jobs_imported_together_keep_their_findings(tmp_path):
+    def kinds(out, *names):
+        said = cli("import", "--out", tmp_path / out, *map(sample, names)).stderr
+        assert ("2 jobs" in said) == (len(names) > 1)
+        return {found["kind"] for found in recorded(tmp_path / out).report["findings"]}
+
+    one, other = "torch-npu-2rank-level1", "torch-npu-5steps-cann91"
+    assert kinds("both", one, other) == kinds("one", one) | kinds("other", other) != set()
+
+
+def test_pipeline_stages_are_no_stragglers_in_their_totals_alone(tmp_path):
+    for rank, table in enumerate(sorted(sample("torch-npu-4rank-cann83").rglob("step_trace_*"))):
+        write(tmp_path / f"totals/rank{rank}" / table.name, table.read_text())
+    cli("import", "--out", tmp_path / "out", tmp_path / "totals")
+    report = recorded(tmp_path / "out").report
+    assert "straggler" not in [found["kind"] for found in report["findings"]]
+    assert all(rank["step_s"]["median"] == rank["step_s"]["mean"] for rank in report["ranks"])
+    assert len(report["ranks"]) == 4

@@ -141,3 +141,9 @@ def test_order_and_block_sizes_change_nothing(tmp_path, monkeypatch, seed):
     found = Read(folder)
     assert found.times == made.times(job)
     assert (found.kernels, found.steps) == (expected.kernels, expected.steps)
+
+
+def test_a_few_rounded_timestamps_among_good_ones_are_refused(tmp_path):
+    rows = [*with_starts("{:.5E}".format)[:3], *ROWS[3:]]
+    [cause] = Read(write(tmp_path / "kernel_details.csv", as_csv(rows))).failures.values()
+    assert "a spreadsheet rounded its timestamps" in cause

@@ -1,15 +1,16 @@
 """Holds each rank's steps until all ranks have done them, and cuts them into blocks."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from otel_ascend.catalog.imported import CLOCK, JOBS_APART_NS
 from otel_ascend.diagnose.pace import block
 from otel_ascend.diagnose.pace.block import NUMBER, SECONDS, START, STARVED, Block, widened
-from otel_ascend.records import Floats
+from otel_ascend.records import Floats, Origin
 
 BLOCK_STEPS, BLOCK_SECONDS = 6, 0.1
 _MOST_BLOCKS = 64  # at one go: a backlog is judged in longer blocks, at a bounded cost
@@ -62,6 +63,23 @@ class Lane:
             while len(self.starved) > 2 and self.starved[1][0] < table[-1, START]:
                 self.starved.popleft()
         return table
+
+
+def captured_together(lanes: Mapping[Origin, Lane]) -> list[dict[Origin, Lane]]:
+    """One import may bring several jobs, and several captures of each."""
+    groups: dict[tuple[int, int], dict[Origin, Lane]] = defaultdict(dict)
+    job, latest, repeats = 0, 0.0, Counter[tuple[int, int | None]]()
+    starts = {
+        origin: lane.held()[0, START] * (CLOCK not in origin.attributes)
+        for origin, lane in lanes.items()
+        if len(lane.held())
+    }
+    for origin in sorted(starts, key=starts.__getitem__):
+        job += bool(latest and starts[origin] - latest > JOBS_APART_NS)
+        latest = starts[origin]
+        groups[job, repeats[job, origin.rank]][origin] = lanes[origin]
+        repeats[job, origin.rank] += 1
+    return list(groups.values())
 
 
 def _common_steps(lanes: list[Lane]) -> int:

@@ -31,8 +31,8 @@ def _explain(block: Block, scene: Scene, rank: int | None) -> Finding:
         rank,
         None,
         PHASES[1 + int(phases.argmax())] if phases.any() else "host",
-        f"The device is idle for {share:.0%} of each step ({duration(share * block.step_s)}): "
-        f"{reason}.",
+        f"The device is idle for {share:.0%} of the time ({duration(share * block.step_s)} from "
+        f"one step to the next): {reason}.",
         "Launch fewer and larger kernels: larger batches, fused operators or a compiled graph. "
         "Remove `.item()` calls from the step, and bind each rank to cores near its device.",
         {"idle_share": round(share, 3), "idle_s_per_step": round(share * block.step_s, 6)},

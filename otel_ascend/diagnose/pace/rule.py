@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otel_ascend.catalog import hardware, host
+from otel_ascend.catalog.imported import CLOCK
 from otel_ascend.catalog.training import STAGE_FACT, WORLD_SIZE
 from otel_ascend.diagnose.pace.ai_cpu import AI_CPU
 from otel_ascend.diagnose.pace.block import MAX_OPERATORS, Block
 from otel_ascend.diagnose.pace.communication_bound import COMMUNICATION_BOUND
 from otel_ascend.diagnose.pace.cpu_contention import CPU_CONTENTION
 from otel_ascend.diagnose.pace.episode import Episode
-from otel_ascend.diagnose.pace.lanes import Lane, blocks_of
+from otel_ascend.diagnose.pace.lanes import Lane, blocks_of, captured_together
 from otel_ascend.diagnose.pace.launch_bound import LAUNCH_BOUND
 from otel_ascend.diagnose.pace.scene import Past, Scene
 from otel_ascend.diagnose.pace.slowdown import SLOWDOWN
@@ -46,7 +47,8 @@ class Pace(Rule):
         self._periods: dict[str, list[float]] = defaultdict(list)
         self._quota = 0.0
         self._link_errors: dict[tuple[int, Any], float] = {}
-        self._traffic: dict[int, Counter[str]] = defaultdict(Counter)
+        self._traffic: dict[Origin, Counter[str]] = defaultdict(Counter)
+        self._stages: dict[Origin, int | None] = {}
 
     def kernels(self, origin: Origin, times: KernelTimes) -> None:
         scene = self._scene
@@ -56,11 +58,10 @@ class Pace(Rule):
                 scene.operators.setdefault(times.types[at], len(scene.operators))
             if (column := scene.operators.get(times.types[at])) is not None:
                 self._operators[:, column] = times.seconds[:, at]
-        if origin.rank is not None:
-            if any(map(POINT_TO_POINT.match, times.collectives)):
-                scene.stages.setdefault(origin.rank, None)
-            if times.link_s:
-                self._traffic[origin.rank].update({"bytes": times.link_bytes, "s": times.link_s})
+        if any(map(POINT_TO_POINT.match, times.collectives)):
+            self._stages.setdefault(origin, None)
+        if times.link_s:
+            self._traffic[origin].update({"bytes": times.link_bytes, "s": times.link_s})
 
     def steps(self, origin: Origin, rows: NDArray[Any]) -> None:
         operators, self._operators = self._operators, None
@@ -71,7 +72,8 @@ class Pace(Rule):
         self._lanes[origin].add(rows, operators)
 
     def _admit(self, origin: Origin) -> None:
-        if earlier := [known for known in self._lanes if known.rank == origin.rank]:
+        earlier = [known for known in self._lanes if known.rank == origin.rank]
+        if earlier and not self._capture:
             if self._lanes[earlier[0]].ended:  # a restart
                 self._conclude()
                 self._past, self._last = self._past + self._last, []
@@ -80,12 +82,12 @@ class Pace(Rule):
         self._scene.world_size = int(str(origin.attributes.get(WORLD_SIZE, 0)))
 
     def observe(self, record: Evidence) -> None:
-        rank, lane = record.origin.rank, self._lanes.get(record.origin)
+        lane = self._lanes.get(record.origin)
         if isinstance(record, Samples) and len(record.values):
             self._read(record, lane)
-        elif isinstance(record, Fact) and record.name == STAGE_FACT and rank is not None:
-            if self._scene.stages.get(rank) is None:
-                self._scene.stages[rank] = record.data["stage"]
+        elif isinstance(record, Fact) and record.name == STAGE_FACT:
+            if self._stages.get(record.origin) is None:
+                self._stages[record.origin] = record.data["stage"]
         elif isinstance(record, Ended) and lane and not self._capture:
             lane.ended = True
 
@@ -116,7 +118,11 @@ class Pace(Rule):
                     scene.bad_links[rank] = f"it has had {latest:,.0f} {kind} errors"
 
     def close(self) -> None:
-        self._conclude()
+        for lanes in captured_together(self._lanes) if self._capture else [self._lanes]:
+            self._lanes = lanes
+            self._conclude()
+            if self._capture:
+                self._scene.bad_links.clear()
 
     def findings(self) -> Iterator[Finding]:
         if not self._capture:
@@ -138,12 +144,16 @@ class Pace(Rule):
             self._close_episodes()
             self._members, self._scene.past, self._before = members, Past(), None
             self._scene.ranks = [origin.rank or 0 for origin in members]
+            self._scene.totals_only = any(x.attributes.get(CLOCK) == "estimated" for x in members)
+        staged = (origin for origin in members if origin in self._stages)
+        self._scene.stages = {origin.rank or 0: self._stages[origin] for origin in staged}
         self._compare_links()
         for block in blocks_of([self._lanes[origin] for origin in members], least_last):
             self._follow(block)
 
     def _compare_links(self) -> None:
-        speeds = {rank: sums["bytes"] / sums["s"] for rank, sums in self._traffic.items()}
+        traffic = ((x.rank or 0, self._traffic[x]) for x in self._members if x in self._traffic)
+        speeds = {rank: sums["bytes"] / sums["s"] for rank, sums in traffic}
         if len(speeds) > 1:
             usual, rank = (
                 sorted(speeds.values())[len(speeds) // 2],

@@ -57,6 +57,7 @@ class Scene:
     ranks: list[int] = field(default_factory=list)  # in the order of a block's rows
     world_size: int = 0
     stages: dict[int, int | None] = field(default_factory=dict)  # of a model pipeline, by rank
+    totals_only: bool = False  # an import with no kernels, which would show a pipeline
     operators: dict[tuple[str, bool], int] = field(default_factory=dict)  # type, on the AI CPU
     bad_links: dict[int, str] = field(default_factory=dict)  # by rank: the evidence
     cores: float = np.inf

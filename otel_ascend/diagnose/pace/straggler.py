@@ -72,6 +72,8 @@ def _signs(block: Block, scene: Scene) -> Iterator[Sign]:
     starved = block.typical[:, STARVED] - _of_peers(block.typical[:, STARVED], scene)
     guilty = (severity >= max(_FLOOR, 0.6 * severity.max())) & (starved < delay / 2)
     guilty &= delay >= max(LEAST_LOSS_S, _LEAST_SHARE * block.step_s)
+    if scene.totals_only and not scene.stages and (guilty.sum() > 1 or len(guilty) < 3):
+        return  # Only a lone outlier is surely no pipeline stage.
     for row in np.flatnonzero(guilty)[:_MOST_NAMED].tolist():
         # With uneven batches, each rank is the last one now and then.
         lead = delays[row] - np.delete(delays, row, 0).mean(0)

@@ -86,6 +86,10 @@ class Events:
             found = re.search(pattern + rb"\s*:\s*(\d{1,19})", head + stream.read(HEAD_BYTES))
         return int(found[1]) if found else None
 
+    def base_ns(self) -> int | None:
+        """What PyTorch's own profiler counts its times from."""
+        return self.setting(rb'"baseTimeNanoseconds"')
+
     def __iter__(self) -> Iterator[list[Event]]:
         with self._file.path.open("rb") as stream:
             opening = _OPENING.match(stream.read(HEAD_BYTES))

@@ -220,7 +220,7 @@ def read(file: File, profile: Profile) -> None:
     with source.one_file():
         counts = _sort_out(trace, profile) if trace.sorts else {}
     source.cut |= events.cut
-    profile.boot_ns = events.setting(rb'"baseTimeNanoseconds"') or profile.boot_ns
+    profile.boot_ns = events.base_ns() or profile.boot_ns
     if profile.rank is None:
         profile.rank = events.setting(rb'"distributedInfo"\s*:\s*\{[^{}]*"rank"')
     if any(counts.values()):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from otel_ascend.catalog import hardware, host
+from otel_ascend.errors import UserError
 from otel_ascend.records import Floats
 from otel_ascend.report.history import Line, SampleHistory, StepHistory, Wanted, step_history
 from otel_ascend.report.overview import Overview
@@ -222,4 +223,6 @@ def charts_of(nodes: Sequence[Node], overview: Overview, step: int | None) -> It
         yield _kernels(overview)
     if (timeline := timeline_of(nodes, overview.findings, step)) and timeline.lanes:
         yield _timeline(timeline, len(overview.ranks))
+    elif step is not None:
+        raise UserError(f"the recording has no trace of step {step}")
     yield from _sample_charts(SampleHistory(nodes, [_STAGES, *_HEALTH]))

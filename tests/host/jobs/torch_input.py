@@ -13,12 +13,12 @@ rank = int(os.environ.get("RANK", 0))
 
 def decode_image():
     total = 0
-    for value in range(150_000):
+    for value in range(300_000):
         total += value * value
 
 
 def read_shard():
-    time.sleep(0.012)
+    time.sleep(0.03)
 
 
 class Images(Dataset):
