@@ -55,7 +55,7 @@ def _newest_job(nodes: list[Node]) -> set[str]:
 def _without_copies(nodes: list[Node]) -> list[Node]:
     """An imported rank's id comes from its files, so importing them again gives the same one."""
     seen, copies = set[str](), set[Path]()
-    for node in sorted(nodes[::-1], key=lambda node: -len(node.summary.origins)):
+    for node in sorted(nodes, key=lambda x: (-len(x.summary.origins), -x.manifest.started_ns)):
         if node.manifest.source == "imported":
             ids = {x.instance.partition("-")[0] for x in node.summary.origins if x.rank is not None}
             if ids and ids <= seen:
