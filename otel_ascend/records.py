@@ -3,6 +3,7 @@
 Ranges and kernels of a step come before the `Steps` record that closes it.
 """
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
@@ -95,8 +96,33 @@ class Ranges(Batch[Label]):
     """Host work: phases, users' spans, host operators. They nest by time on each `thread.id`."""
 
 
+class OperatorTable(Sequence[Operator]):
+    """Labels that are too many to keep, or to go through, as objects."""
+
+    @abstractmethod
+    def at(self, index: int) -> Operator: ...
+
+    @abstractmethod
+    def types(self, label: Ints) -> tuple[list[Operator], Ints]:
+        """The operators without their names, and the place of each label among those."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(map(self.at, range(len(self))[index]))
+        return self.at(index)
+
+
 class Kernels(Batch[Operator]):
     """Device work: compute kernels and collectives, never copies or events."""
+
+    def by_type(self) -> "Kernels":
+        """The same rows, for those who need no names."""
+        if not isinstance(self.labels, OperatorTable):
+            return self
+        labels, label = self.labels.types(self.label)
+        return Kernels(
+            self.origin, labels, label, self.step, self.start_ns, self.end_ns, self.columns
+        )
 
 
 def concatenate(batches: Sequence[B]) -> B:

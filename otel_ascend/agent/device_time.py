@@ -20,6 +20,7 @@ class Intervals(NamedTuple):
 
 
 def intervals_of(kernels: Kernels, row: Ints) -> Intervals:
+    kernels = kernels.by_type()
     collective = np.array([label.communication for label in kernels.labels], bool)
     return Intervals(kernels.start_ns, kernels.end_ns, collective[kernels.label], row)
 

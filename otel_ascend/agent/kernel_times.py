@@ -14,6 +14,7 @@ _MOST_TYPES = 256
 
 def kernel_times(kernels: Kernels, steps: int) -> KernelTimes:
     """`kernels.step` counts the steps from 0."""
+    kernels = kernels.by_type()
     if len(kernels.labels) > 256:
         kernels = kernels.compact()
     types: dict[tuple[str, bool], int] = {}

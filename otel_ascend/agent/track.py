@@ -78,7 +78,7 @@ class Track:
         self._write_stepless(self._hold(self._ranges, ranges), self._kernels.empty)
 
     def add_kernels(self, kernels: Kernels) -> None:
-        self.totals.add_kernels(kernels)
+        self.totals.add_kernels(kernels.by_type())
         self._write_stepless(self._ranges.empty, self._hold(self._kernels, kernels))
 
     def _hold(self, held: Held[B], batch: B) -> B:

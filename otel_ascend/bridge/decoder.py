@@ -6,20 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otel_ascend.bridge import frames
-from otel_ascend.bridge.names import carries_collective, is_collective, operator_type
+from otel_ascend.bridge.operators import Operators
 from otel_ascend.catalog import core, device
 from otel_ascend.records import ABSENT, Ints, Kernels, Label, Operator, Origin, Pairs, Ranges
 
-# The runtime's names for cores, where the vendor's profiler does more than drop the prefix.
-_CORES = {"AICORE": "AI_CORE", "AIVEC": "AI_VECTOR_CORE", "AICPU": "AI_CPU"}
 _IDS = {core.TASK_ID: "task", core.STREAM_ID: "stream", core.DEVICE_ID: "device"}
-
-
-def _operator(name: str, kind: str, unit: str) -> Operator:
-    communication = unit == frames.COLLECTIVE_CORE or is_collective(name)
-    unit = unit.removeprefix("KERNEL_")
-    attributes = ((core.CORE, _CORES.get(unit, unit)),) if unit and not communication else ()
-    return Operator(kind or operator_type(name), name, communication, attributes)
 
 
 def _launch_label(operator: Operator) -> Label:
@@ -39,33 +30,23 @@ class Decoder:
         self._forget_names()
 
     def _forget_names(self) -> None:
-        self._texts = bytearray()
-        self._operators: list[Operator] = []
+        self._operators = Operators()
         self._launch_labels: list[Label] = []
-        self._carriers: list[int] = []
 
-    def __getstate__(self) -> tuple[Origin, int, bytearray]:
-        return self._origin, self._lag_ns, self._texts  # far cheaper than an object for each name
-
-    def __setstate__(self, state: tuple[Origin, int, bytearray]) -> None:
-        self._origin, self._lag_ns, texts = state
-        self.add_names(frames.NAMES_HEAD.pack(0) + texts)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_launch_labels": []}  # cheaper to make again after a restart
 
     def add_names(self, payload: bytes) -> None:
         if frames.NAMES_HEAD.unpack_from(payload) == (0,):
             self._forget_names()
-        texts = payload[frames.NAMES_HEAD.size :]
-        self._texts += texts
-        fields = texts.decode(errors="replace").split("\0")
-        added = list(map(_operator, fields[0::3], fields[1::3], fields[2::3]))
-        numbered = enumerate(added, len(self._operators))
-        self._carriers += [index for index, item in numbered if carries_collective(item.name)]
-        self._operators = self._operators + added  # batches hold on to the old list
+        fields = payload[frames.NAMES_HEAD.size :].decode(errors="replace").split("\0")
+        for entry in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
+            self._operators.add(*entry)
 
     def kernels(self, payload: bytes) -> Kernels | None:
         rows = np.frombuffer(payload, frames.KERNEL)
-        if self._carriers:
-            rows = rows[np.isin(rows["name"], self._carriers, invert=True, kind="table")]
+        if carriers := self._operators.carriers:
+            rows = rows[np.isin(rows["name"], carriers, invert=True, kind="table")]
         if not len(rows):
             return None
         start, launch = rows["start"].copy(), rows["launch"].copy()

@@ -13,7 +13,16 @@ from otel_ascend.bridge.decoder import Decoder
 from otel_ascend.bridge.held_steps import NEVER, HeldSteps
 from otel_ascend.bridge.markers import Markers
 from otel_ascend.bridge.reporter.stream import ReporterStream
-from otel_ascend.records import Dropped, Ended, Kernels, Origin, Ranges, Record, Steps
+from otel_ascend.records import (
+    Dropped,
+    Ended,
+    Kernels,
+    OperatorTable,
+    Origin,
+    Ranges,
+    Record,
+    Steps,
+)
 
 # Header words of the device ring, as in native/frames.h: what found no room in it.
 DROP_WORDS = {16: "kernels", 17: "launches", 18: "ranges", 19: "reporter calls"}
@@ -130,7 +139,9 @@ class DeviceStream:
             known_ns = max(self._steps.known_until(queued), now_ns - UNCLAIMED_NS)
             early = batch.step >= (NEVER if force else known_ns)
             if early.any():
-                self._unplaced.append((batch.take(early).compact(), queued))
+                waiting = batch.take(early)
+                shared = isinstance(batch.labels, OperatorTable)
+                self._unplaced.append((waiting if shared else waiting.compact(), queued))
                 batch = batch.take(~early)
             if len(batch):
                 placed.append(replace(batch, step=self._steps.find(batch.step, queued, open_step)))

@@ -92,6 +92,8 @@ class Cause:
             return f"{remedy[0].upper()}{remedy[1:]}."
         if self.free_cores < FREE_CORE:
             limit = f" within the container's CPU limit of {self.quota:g}" if self.quota else ""
+            if self.computes is False:
+                return f"No core is free{limit} for more workers, so {remedy}."
             return f"No core is free{limit}. Give the job more CPU, or {remedy}."
         if self.threads and self.computes:
             more = f"Set python_multiprocessing=True and raise {self.option}"

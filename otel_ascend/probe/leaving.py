@@ -8,12 +8,14 @@ import signal
 import sys
 import threading
 import traceback
+from types import FrameType
 from typing import Any
 
 from otel_ascend.catalog.stalls import LEAVING_FACT
 from otel_ascend.probe import hooks, redaction, stacks, startup, wire
 from otel_ascend.probe.guard import guarded
 from otel_ascend.probe.link import link
+from otel_ascend.probe.numerics import last_loss
 from otel_ascend.probe.timeline import timeline
 
 _MAX_CHAIN = 6
@@ -74,17 +76,18 @@ class Leaving:
         """Hydra and `spawn` catch an exception and call `sys.exit`, of which no trace is left."""
 
         def exit(status: object = None, /) -> Any:
-            self._note_exit(status)
+            self._note_exit(status, sys._getframe(1))
             return original(status)
 
         return exit
 
     @guarded
-    def _note_exit(self, status: object) -> None:
+    def _note_exit(self, status: object, caller: FrameType) -> None:
         if threading.current_thread() is threading.main_thread():
             code = int(status) & 0xFF if isinstance(status, int) else int(status is not None)
             error = sys.exc_info()[1] if code else None
             self._exit = {**_reason(error, stacks.spots(sys._getframe())), "code": code}
+            last_loss.look_at(caller.f_locals)
 
     @guarded
     def tell(self) -> None:
@@ -96,6 +99,8 @@ class Leaving:
             error = error or getattr(sys, "last_value", None)
         if error and not isinstance(error, SystemExit):
             reason = {**_reason(error), "code": 1}
+            for frame, _ in list(traceback.walk_tb(error.__traceback__))[-1:]:
+                last_loss.look_at(frame.f_locals)
         elif self._exit and self._exit["header"][wire.KEY] == timeline.header[wire.KEY]:
             reason = self._exit
         else:

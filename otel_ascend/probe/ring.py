@@ -138,3 +138,4 @@ class RingReader(_Mapping):
 
     def release(self) -> None:
         self.words[TAIL] = self.position
+        self._map.madvise(mmap.MADV_DONTNEED)  # or each ring counts in our memory too

@@ -346,9 +346,9 @@ class Timeline:
         elif self.start and BACKWARD not in self.rows[::4]:
             start = min(start, self.start)
         elif self.start:  # between micro-batches: the step starts again afterwards
-            self.rows[1::4] = [OUTSIDE] * (len(self.rows) // 4)
-            phases = [self.rows[i : i + 4] for i in range(0, len(self.rows), 4)]
-            self._send([x for row in phases if row[0] < STEP for x in row], wire.DROPPED_RANGES)
+            rows = self.rows  # its values so far keep their key, and join it then
+            rows[1::4] = [OUTSIDE if code < STEP else self.key for code in rows[::4]]
+            self._send(rows, wire.DROPPED_RANGES)
         self.withdraw()
         self.span_start = 0.0
         self.evaluation = [self.evaluation[0] if self.evaluation else start, end]

@@ -137,3 +137,14 @@ def test_dumps_stop_at_their_cap_and_the_rest_are_counted(tmp_path):
     assert len(files) > 2
     assert sum(path.stat().st_size for path in files) <= 1 << 20
     assert [loss["what"] for loss in signals.report["drops"]] == ["dumps"]
+
+
+def test_an_overflow_is_seen_however_the_loop_treats_its_loss(tmp_path):
+    run = Run(tmp_path, JOB, names=["listed", "given_a_gradient", "subclassed", "exits_first"])
+    for name in run.names:
+        [event] = events(run(name), "training.overflow")
+        assert event.attributes["training.step.number"] == 4, name
+
+
+def test_a_scalers_skips_are_not_dumped(dumping):
+    assert events(dumping("scaler_finds_its_scale"), "training.dump") == []

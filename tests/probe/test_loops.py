@@ -96,6 +96,12 @@ def test_an_evaluation_is_a_span_of_its_own(run, name):
     assert "no_loader" in name or job.column("samples") == [2, 2, 2, 2]
 
 
+def test_a_step_keeps_its_values_across_an_evaluation(run):
+    job = run("evaluation_between_micro_batches")
+    assert job.column("samples") == [4, 4]
+    assert job.column("loss")[0] == pytest.approx(sum(job.printed("loss")[:2]))
+
+
 def test_a_checkpoint_belongs_to_the_step_before_it(run):
     job = run("checkpoints")
     assert job.shapes == "dfboc dfboc dfbo dfboc"

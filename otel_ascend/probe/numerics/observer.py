@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from otel_ascend.probe.numerics.tensors import GRADIENTS
 from otel_ascend.probe.timeline import Timeline, timeline
 
 _MOST_SCALARS = 200_000  # in a step with no end in sight
+_DUMPS_IN_A_ROW = 3
+_HOPELESS_SKIPS = 17  # in a row: by then the usual first scale has fallen below 1
 _OWN_SCALERS = ("deepspeed", "apex.amp")  # which scale a loss without our knowing
 
 
@@ -51,6 +54,7 @@ class Observer:
         self._found: _Found | None = None
         self._last_told = self._norm_key = -1.0
         self._spoilt = False
+        self._in_a_row: Counter[bool] = Counter()  # overflows, by whether a scaler skips them
         self._depth = self._backward = 0
         self._whole = False  # within a compiled region
         self._failure: tuple[Any, Any, BaseException] | None = None
@@ -212,13 +216,24 @@ class Observer:
             if verdict := ledger.verdict(self._framework.read(ledger.extremes, True)() or []):
                 found = self._explain(verdict, before_update)
                 self._found = self._found or found
-                if not self._spoilt:  # From then on each step would give the same dump.
+                if self._is_news(verdict) and not self._spoilt:
                     self._dump(ledger, verdict)
                 self._spoilt = bool(found.weight)
             else:
                 self._spoilt = False
+                self._in_a_row.clear()
         finally:
             ledger.release()
+
+    def _is_news(self, verdict: Verdict) -> bool:
+        """A spoilt job gives the same dump at every step, and a scaler's skips are no fault."""
+        skip = verdict.backward and self._is_scaling()
+        self._in_a_row[skip] += 1
+        count = self._in_a_row[skip]
+        return count == _HOPELESS_SKIPS if skip else count <= _DUMPS_IN_A_ROW
+
+    def _is_scaling(self) -> bool:
+        return self._framework.is_scaling() or any(name in sys.modules for name in _OWN_SCALERS)
 
     def _module(self, verdict: Verdict) -> Any:
         of = verdict.sighting.of
@@ -258,8 +273,7 @@ class Observer:
         if found is None:
             return
         link.fact(numerics.LOOK_FACT, found.fact(timeline.number))
-        scaling = self._framework.is_scaling() or any(x in sys.modules for x in _OWN_SCALERS)
-        if found.module is None or (found.backward and scaling):
+        if found.module is None or (found.backward and self._is_scaling()):
             return
         direction = "backward" if found.backward else "forward"
         attributes = {

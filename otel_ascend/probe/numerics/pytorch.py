@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
-_WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_WRAPPED = ("_orig_mod", "_export_root", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = ("DataParallel", "DeepSpeedEngine", "Float16Module")  # which call it `module`
 _KINDS = {"float": "f", "int": "i", "uint": "u", "complex": "c", "bool": "b"}
 # Autograd nodes that only pass a gradient on.

@@ -103,6 +103,8 @@ def _backward(original: Function) -> Function:
                     failed("reading the loss", error)
             else:
                 values.note_loss(tensors)
+        elif isinstance(tensors, _Tensor) and not tensors.dim():
+            values.note_loss(tensors)
         return result
 
     return backward

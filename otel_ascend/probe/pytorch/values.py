@@ -123,7 +123,17 @@ def note_loss(seen: Any) -> None:
     global true_loss
     if true_loss is not ELSEWHERE:
         loss, true_loss = seen if true_loss is None else true_loss, None
-        note("loss", loss)
+        for part in loss if isinstance(loss, (list, tuple)) else (loss,):
+            note("loss", _undressed(part))
+
+
+def _undressed(value: Any) -> Any:
+    """Subclasses such as MONAI's only add metadata to a plain tensor."""
+    dispatch = getattr(type(value), "__torch_dispatch__", None)
+    if type(value) is _Tensor or dispatch is not _Tensor.__torch_dispatch__:
+        return value
+    with torch._C.DisableTorchFunctionSubclass():
+        return _Tensor.detach(value)
 
 
 def note_rate(optimizer: Any) -> None:

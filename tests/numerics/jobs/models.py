@@ -131,6 +131,39 @@ def scaler_finds_its_scale():
     )
 
 
+class Annotated(torch.Tensor):
+    pass
+
+
+def learn_by(differentiate):
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in range(1, 7):
+        model.blocks[2].trouble = huge if step == BAD_STEP else None
+        differentiate(model(torch.randn(8, 4)).square().mean())
+        optimizer.step()
+
+
+@scenario
+def listed():
+    learn_by(lambda loss: torch.autograd.backward([loss]))
+
+
+@scenario
+def given_a_gradient():
+    learn_by(lambda loss: loss.backward(torch.ones_like(loss)))
+
+
+@scenario
+def subclassed():
+    learn_by(lambda loss: loss.as_subclass(Annotated).backward())
+
+
+@scenario
+def exits_first():
+    learn_by(lambda loss: loss.backward() if loss.isfinite() else sys.exit(0))
+
+
 @scenario
 def fails():
     train(lambda x: x @ torch.ones(3, 3))

@@ -334,6 +334,19 @@ def evaluation_within_an_epoch():
 
 
 @scenario
+def evaluation_between_micro_batches():
+    model, optimizer = setup()
+    for index, (x, y) in enumerate(batches(4), 1):
+        loss = mse(model(x), y)
+        loss.backward()
+        print("loss", loss.item())
+        if index == 1:
+            evaluate(model, batches(3))
+        if index % 2 == 0:
+            optimizer.step()
+
+
+@scenario
 def evaluation_first():
     model, optimizer = setup()
     for _ in range(2):
