@@ -44,6 +44,7 @@ DATA, FORWARD, BACKWARD, OPTIMIZER, GRAPH, CHECKPOINT, EVALUATION, STARTUP = (
 OUTSIDE = -1.0
 MAX_ROWS = 4 * 2048  # numbers held for a step before they are sent ahead of it
 _GC_TIME = wire.VALUE_CODES["gc_time"]
+_OF_A_BATCH = (wire.VALUE_CODES["samples"], wire.VALUE_CODES["tokens"])
 
 
 class Listener(Protocol):
@@ -346,14 +347,22 @@ class Timeline:
         elif self.start and BACKWARD not in self.rows[::4]:
             start = min(start, self.start)
         elif self.start:  # between micro-batches: the step starts again afterwards
-            rows = self.rows  # its values so far keep their key, and join it then
-            rows[1::4] = [OUTSIDE if code < STEP else self.key for code in rows[::4]]
-            self._send(rows, wire.DROPPED_RANGES)
+            self._send(self._suspended(), wire.DROPPED_RANGES)
         self.withdraw()
         self.span_start = 0.0
         self.evaluation = [self.evaluation[0] if self.evaluation else start, end]
         self.unsure = True
         self.header[PHASE] = EVALUATION
+
+    def _suspended(self) -> list[float]:
+        """The phases so far leave the step. Its values keep their key, and join it later."""
+        codes, kept = self.rows[::4], list[float]()
+        trained = len(codes) - codes[::-1].index(BACKWARD)
+        for row, code in enumerate(codes):
+            if row < trained or code not in _OF_A_BATCH:
+                key = OUTSIDE if code < STEP else self.key
+                kept += (code, key, *self.rows[4 * row + 2 : 4 * row + 4])
+        return kept
 
     def _end_evaluation(self) -> None:
         if self.evaluation:

@@ -11,7 +11,7 @@ from tests.support import ROOT, TORCH_PYTHON, cli, observe, recorded
 
 JOB = ROOT / "tests/numerics/jobs/models.py"
 OVERFLOWING = ["float32", "float16", "bfloat16", "backward", "compiled"]
-HEALTHY = ["look_alikes", "scaler_finds_its_scale"]
+HEALTHY = ["look_alikes", "scaler_finds_its_scale", "scaler_skips_in_float16"]
 OTHERS = ["distributed", "overflow_among_look_alikes"]
 
 
@@ -147,4 +147,6 @@ def test_an_overflow_is_seen_however_the_loop_treats_its_loss(tmp_path):
 
 
 def test_a_scalers_skips_are_not_dumped(dumping):
-    assert events(dumping("scaler_finds_its_scale"), "training.dump") == []
+    job = dumping("scaler_skips_in_float16")
+    assert job.printed("scale") == [2**25]
+    assert events(job, "training.dump") == []

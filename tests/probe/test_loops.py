@@ -14,6 +14,9 @@ pytestmark = pytest.mark.timeout(900)
 PLAIN = "dfbo dfbo dfbo dfbo"
 NO_LOADER = "fbo fbo fbo fbo"
 STEPS = {
+    "pseudo_labels": "dfbo dffbo dffbo",
+    "prediction_before_the_update": "dfbfo dfbfo dfbfo",
+    "updates_in_backward": "dfb dfb dfb",
     "plain": "dfbo dfbo dfbo dfbo dfbo dfbo",
     "no_loader": NO_LOADER,
     "criterion_module": "dffbo dffbo dffbo dffbo",

@@ -67,6 +67,8 @@ def start_epoch() -> bool:
     if not timeline.idle or get_ident() != timeline.thread:
         return False
     timeline.interrupt()
+    if BACKWARD in timeline.rows[::4]:  # between micro-batches
+        timeline.unsure = True
     return start_fetch()
 
 

@@ -1,13 +1,14 @@
 """Tells training from evaluation in a loop that does not say which is which.
 
-A forward pass without gradients is evaluation if it runs the trained model in eval mode, or if
-nothing is learnt from its batch. Otherwise it helps the step, as a teacher's does.
+A forward pass without gradients is evaluation if it runs the trained model in eval mode between
+steps or on a new loader, or if nothing is learnt from its batch. Otherwise it helps the step, as
+a teacher's does.
 """
 
 from __future__ import annotations
 
 import weakref
-from itertools import islice
+from itertools import islice, takewhile
 from threading import get_ident
 from typing import Any
 
@@ -29,6 +30,7 @@ _trained: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _seen_training: weakref.WeakSet[Any] = weakref.WeakSet()
 _learners: weakref.WeakSet[Any] = weakref.WeakSet()  # trained, though in no optimizer
 _candidates: weakref.WeakSet[Any] = weakref.WeakSet()
+_MOST_HELPS = 3  # calls in a row
 _UNSEEN = -1  # stands for a model whose call we may not see, as within a compiled function
 _helper = 0  # the id of the last module that ran without gradients, while the step is unsure
 
@@ -78,13 +80,23 @@ def is_evaluation(module: Any) -> bool:
             _helpers_were_evaluating()
         return False
     if trained and not module.training:
-        evaluates = timeline.unsure or last_phase()[0] != FORWARD
+        evaluates = (timeline.unsure or last_phase()[0] != FORWARD) and not _may_help(module)
     else:  # such as the criterion
         evaluates = bool(timeline.evaluation) and not timeline.start and not _learns_alone(module)
     if not (evaluates and timeline.pause(EVALUATION)):
         return False
     timeline.evaluating(timeline.phase_start, timeline.phase_start)
     return True
+
+
+def _may_help(module: Any) -> bool:
+    """The model in eval mode may label the step's own batch, or predict it for a log."""
+    if torch.is_grad_enabled() or timeline.complete_at or not timeline.start:
+        return False
+    if timeline.unsure and _helper != id(module):  # as after `iter(loader)`
+        return False
+    lately = list(takewhile(BACKWARD.__ne__, timeline.rows[-4::-4]))
+    return lately.count(DATA) <= 1 and lately.count(FORWARD) < _MOST_HELPS
 
 
 def _learns_alone(module: Any) -> bool:

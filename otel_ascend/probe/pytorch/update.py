@@ -34,6 +34,7 @@ class _Team:
 
     def __init__(self) -> None:
         self.stepping = False
+        self.in_backward = False  # the backward pass in progress has updated weights
         self.alone = 0  # the id of the only member, if there is just one
         self.members: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
         self._formed = 0.0  # each member's value is the key of its last step, or 0
@@ -105,6 +106,9 @@ def _backward(original: Function) -> Function:
                 values.note_loss(tensors)
         elif isinstance(tensors, _Tensor) and not tensors.dim():
             values.note_loss(tensors)
+        if team.in_backward:
+            team.in_backward = False
+            timeline.complete(team.waits())
         return result
 
     return backward
@@ -151,6 +155,7 @@ def optimizer_step(original: Function) -> Function:
         if not timeline.idle or team.stepping:  # within a wrapper, a scaler or a subclass
             if team.alone != id(self):
                 team.stepped(self)
+            team.in_backward = timeline.header[PHASE] == BACKWARD
             return original(self, *args, **kwargs)
         plain = team.alone == id(self) and timeline.steady
         if not plain or args or kwargs or timeline.unsure or timeline.held:

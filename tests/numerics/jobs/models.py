@@ -131,6 +131,13 @@ def scaler_finds_its_scale():
     )
 
 
+@scenario
+def scaler_skips_in_float16():
+    scaler = torch.amp.GradScaler("cpu", 2.0**30)
+    train(steps=5, scaler=scaler, wrap=torch.autocast("cpu", torch.float16))
+    print("scale", scaler.get_scale())
+
+
 class Annotated(torch.Tensor):
     pass
 

@@ -346,6 +346,39 @@ def evaluation_between_micro_batches():
             optimizer.step()
 
 
+def predict(model, x):
+    with torch.no_grad():
+        labels = model.eval()(x)
+    model.train()
+    return labels
+
+
+@scenario
+def pseudo_labels():
+    model, optimizer = setup()
+    for index, (x, y) in enumerate(batches(3)):
+        learn(model, optimizer, x, predict(model, x) + 1 if index else y)
+
+
+@scenario
+def prediction_before_the_update():
+    model, optimizer = setup()
+    for x, y in batches(3):
+        mse(model(x), y).backward()
+        predict(model, x)
+        optimizer.step()
+
+
+@scenario
+def updates_in_backward():
+    model = net()
+    for weight in model.parameters():
+        optimizer = torch.optim.SGD([weight], lr=0.125)
+        weight.register_post_accumulate_grad_hook(lambda _, own=optimizer: own.step())
+    for x, y in batches(3):
+        mse(model(x), y).backward()
+
+
 @scenario
 def evaluation_first():
     model, optimizer = setup()
