@@ -43,7 +43,7 @@ def valid_text(text: str, limit: int = _LONGEST_TEXT) -> str:
 
 
 @functools.cache
-def _value_limit() -> int:
+def value_limit() -> int:
     limit = os.environ.get("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "")
     return min(int(limit), _LONGEST_TEXT) if limit.isdecimal() else _LONGEST_TEXT
 
@@ -62,7 +62,7 @@ def _any_value(value: Any, limit: int) -> AnyValue:
 
 def key_values(pairs: Iterable[tuple[str, Any]], identity: bool = False) -> list[KeyValue]:
     """As in the SDK, the length limit spares what gives a resource or series its `identity`."""
-    limit = _LONGEST_TEXT if identity else _value_limit()
+    limit = _LONGEST_TEXT if identity else value_limit()
     return [
         KeyValue(key=valid_text(key), value=_any_value(value, limit))
         for key, value in pairs

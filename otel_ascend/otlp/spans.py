@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
 
 from otel_ascend.catalog import core
-from otel_ascend.otlp.envelope import MAX_PIECE_BYTES, delimit, key_values, valid_text
-from otel_ascend.records import Batch, Label, Operator
+from otel_ascend.otlp.envelope import MAX_PIECE_BYTES, delimit, key_values, valid_text, value_limit
+from otel_ascend.records import Batch, Label, Operator, Pairs
 
 Ids = NDArray[np.uint64]
 _FLAGS = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
@@ -42,13 +42,28 @@ def _describe(label: Label | Operator) -> tuple[str, dict[str, Any]]:
     return label.type or label.name or _UNKNOWN_TYPE, {
         core.TASK_KIND: "communication" if label.communication else "compute",
         core.OP_TYPE: label.type or None,
-        core.OP_NAME: label.name or None,
         **dict(label.attributes),
+        core.OP_NAME: label.name or None,
     }
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _template(label: Label | Operator, tail_bytes: int) -> bytes:
+    whole = label.name.isascii() and 0 < len(label.name) <= value_limit()
+    if whole and isinstance(label, Operator) and label.type:
+        # A graph has a name for each kernel. It comes last, so names of one length share the rest.
+        like = (label.type, len(label.name), label.communication, label.attributes, tail_bytes)
+        return _before_name(*like) + label.name.encode() + bytes(tail_bytes)
+    return _serialised(label, tail_bytes)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _before_name(kind: str, length: int, collective: bool, more: Pairs, tail_bytes: int) -> bytes:
+    example = Operator(kind, "x" * length, collective, more)
+    return _serialised(example, tail_bytes)[: -length - tail_bytes]
+
+
+def _serialised(label: Label | Operator, tail_bytes: int) -> bytes:
     name, attributes = _describe(label)
     head = Span(name=valid_text(name), kind=Span.SPAN_KIND_INTERNAL, flags=_FLAGS)
     fixed = head.SerializeToString() + b"".join([_attribute(*pair) for pair in attributes.items()])

@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from otel_ascend.otlp.envelope import MAX_PIECE_BYTES
 from otel_ascend.otlp.spans import SpanIds, encode_spans
 from otel_ascend.records import Kernels, Label, Operator, Origin, Ranges
+from tests.support import cli, recorded
 
 text = st.text(st.characters(codec="utf-8"), min_size=1, max_size=200)
 values = {
@@ -133,3 +134,9 @@ def test_a_large_batch_comes_in_bounded_pieces_with_each_span_once():
     assert max(len(piece) for piece, _ in pieces) <= MAX_PIECE_BYTES
     assert [len(spans) for spans in decoded] == [items for _, items in pieces]
     assert [s.start_time_unix_nano for spans in decoded for s in spans] == number.tolist()
+
+
+def test_a_limit_on_attribute_values_cuts_kernel_names(tmp_path):
+    limit = {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": 12}
+    cli("simulate", "--ranks", 1, "--steps", 1, "--out", tmp_path, env=limit)
+    assert max(len(span.attributes["ascend.op.name"]) for span in recorded(tmp_path).kernels) == 12
