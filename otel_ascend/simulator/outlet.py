@@ -1,8 +1,10 @@
 """A simulated rank's rings. Unlike a job, it keeps what does not fit until the agent makes room."""
 
+import functools
 import json
 import os
 import platform
+import shutil
 from collections import deque
 from typing import Any
 
@@ -12,20 +14,28 @@ from numpy.typing import NDArray
 from otel_ascend.probe import wire
 from otel_ascend.probe.ring import ORDERED, RingWriter
 
-# All rings together fit a container's default /dev/shm of 64 MB.
+# All rings together fit a container's default /dev/shm of 64 MB. Where there is more, a large job
+# takes more, since the agent's cost is by the batch.
 _PROBE_BYTES, _DEVICE_BYTES = 8 << 20, 24 << 20
 _LEAST_BYTES = 8 << 10
+_RANKS_IN_ONE_SHARE = 64
 
 
-def _share(total: int, ranks: int) -> int:
-    return max(total // max(ranks, 4), _LEAST_BYTES) & -8
+@functools.cache
+def _shares(session: str, ranks: int) -> int:
+    affordable = shutil.disk_usage(session).free // 4 // (_PROBE_BYTES + _DEVICE_BYTES)
+    return max(min(ranks // _RANKS_IN_ONE_SHARE, affordable), 1)
+
+
+def _size(total: int, session: str, ranks: int) -> int:
+    return max(total * _shares(session, ranks) // max(ranks, 4), _LEAST_BYTES) & -8
 
 
 class Outlet:
     def __init__(self, session: str, rank: int, ranks: int) -> None:
         path = os.path.join(session, f"simulated-{rank}")
-        self.device = RingWriter(path + wire.DEVICE_SUFFIX, _share(_DEVICE_BYTES, ranks))
-        self.probe = RingWriter(path + wire.RING_SUFFIX, _share(_PROBE_BYTES, ranks))
+        self.device = RingWriter(path + wire.DEVICE_SUFFIX, _size(_DEVICE_BYTES, session, ranks))
+        self.probe = RingWriter(path + wire.RING_SUFFIX, _size(_PROBE_BYTES, session, ranks))
         # x86 keeps stores in order, so there frames need no checksum, as the shim's need none.
         self.device.words[ORDERED] = platform.machine() == "x86_64"
         self._waiting: deque[tuple[RingWriter, int, Any]] = deque()
