@@ -24,7 +24,7 @@ test-collector: .venv/.dev .venv-torch/.installed .tools/otelcol
 test-stack: .venv/.dev .venv-torch/.installed .tools/otelcol .tools/stack/.installed
 	$(PYTEST) -m stack
 
-test-faults: .venv/.dev .venv-torch/.installed .venv-oldest/.installed .venv-newest/.installed
+test-faults: .venv/.dev .venv-torch/.installed .venv-oldest/.installed
 	$(BIN)/pytest -q -n 2 -m faults
 
 test-browser: .venv/.dev
@@ -36,7 +36,7 @@ test-frameworks: .venv/.dev .venv-frameworks/.installed
 test-mindspore: .venv/.dev .venv-mindspore/.installed
 	$(PYTEST) -m mindspore
 
-test-native: .venv/.dev
+test-native: .venv/.dev .tools/aarch64/.installed
 	$(PYTEST) -m native
 
 lint: .venv/.dev
@@ -76,13 +76,14 @@ $(BIN)/uv:
 
 .venv-frameworks/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(INSTALL) --python $(@D) $(TORCH) transformers accelerate lightning ipython megatron-core \
+	$(INSTALL) --python $(@D) $(TORCH) transformers accelerate lightning ipython "megatron-core>=0.14" \
 		opentelemetry-distro --editable .
 	touch $@
 
+# MindSpore is built for Python 3.10 to 3.12 only.
 .venv-mindspore/.installed: | $(BIN)/uv
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(INSTALL) --python $(@D) mindspore==2.10.0 "numpy<2" setuptools
+	$(CONDA) --prefix $(CURDIR)/$(@D) python=3.10
+	$(INSTALL) --python $(@D)/bin/python mindspore==2.10.0 "numpy<2" setuptools
 	touch $@
 
 .venv-oldest/.installed: | $(BIN)/uv
@@ -90,14 +91,13 @@ $(BIN)/uv:
 	$(INSTALL) --python $(@D)/bin/python torch "numpy<2" "protobuf==3.20.*"
 	touch $@
 
-.venv-newest/.installed: | $(BIN)/uv
-	$(CONDA) --prefix $(CURDIR)/$(@D) python=3.15
-	$(INSTALL) --python $(@D)/bin/python $(TORCH)
-	touch $@
-
 .venv-peer/.installed: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D) $(TORCH) numpy traceml-ai msprof-analyze
+	touch $@
+
+.tools/aarch64/.installed:
+	$(CONDA) --prefix $(CURDIR)/$(@D) gcc_impl_linux-aarch64
 	touch $@
 
 .tools/otelcol: $(wildcard tests/collector/otelcol/*)

@@ -20,7 +20,7 @@ class BuildShim(build_ext):
             super().build_extension(ext)
         except (CCompilerError, ExecError, PlatformError) as error:
             print(
-                f"otel-ascend: the native shim was not built ({error}). It needs a C compiler."
+                f"otel-ascend: the native shim was not built ({error}). It needs a C23 compiler."
                 " All but --device-trace and reporter calls from C will work without it.",
                 file=sys.stderr,
             )
@@ -38,7 +38,7 @@ setup(
             sorted(glob(f"{NATIVE}/*.c")),
             depends=sorted(glob(f"{NATIVE}/*.h")),
             libraries=["dl", "pthread"],
-            extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden"],
+            extra_compile_args=["-std=gnu23", "-O2", "-fvisibility=hidden"],
             # Vendor libraries keep pointers to our functions, so it must never be unloaded.
             extra_link_args=["-Wl,-soname,libotel_ascend.so,-z,nodelete"],
             optional=True,

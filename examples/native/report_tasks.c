@@ -26,7 +26,7 @@ static int report(const char *tag, const void *payload, size_t size) {
                                   sizeof data);
 }
 
-int main(void) {
+int main() {
     const char *names = "Default/Conv2D-op1 7;Default/ReLU-op2 8;";
     struct task_record times[] = {
         {.event = TASK_STARTED, .magic = MAGIC, .task = 7, .stream = 1, .ticks = 1000},

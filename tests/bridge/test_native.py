@@ -13,7 +13,8 @@ from tests.support import ROOT, environment, observe, recorded, script
 pytestmark = pytest.mark.native
 
 NATIVE = ROOT / "otel_ascend/bridge/native"
-STRICT = ("-std=gnu11", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden", "-pthread")
+STRICT = ("-std=gnu23", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden", "-pthread")
+AARCH64 = ROOT / ".tools/aarch64/bin/aarch64-conda-linux-gnu"
 UV = Path(sys.executable).with_name("uv")
 
 
@@ -51,9 +52,9 @@ def test_sanitizers_find_nothing_and_nothing_is_lost(stress, tmp_path, mode, lib
 
 
 def test_it_compiles_for_aarch64(tmp_path):
-    shim = build_shim(tmp_path, "aarch64-linux-gnu-gcc", "-O2")
+    shim = build_shim(tmp_path, f"{AARCH64}-gcc", "-O2")
     assert int.from_bytes(shim.read_bytes()[18:20], "little") == 183  # ELF's number for aarch64
-    listing = subprocess.check_output(["aarch64-linux-gnu-nm", "-D", shim], text=True)
+    listing = subprocess.check_output([f"{AARCH64}-nm", "-D", shim], text=True)
     exported = {line.split()[2] for line in listing.splitlines() if " T " in line}
     assert exported == {"MsprofReporterCallback", "otel_ascend_start", "otel_ascend_stop"}
     assert "Py" not in listing
@@ -81,5 +82,5 @@ def test_it_installs_without_a_compiler_and_says_what_is_missing(tmp_path, cann)
         text=True,
     )
     assert (done.returncode, done.stdout) == (0, "trained\n")
-    assert done.stderr.count("installed without a C compiler") == 1
+    assert done.stderr.count("installed without a C23 compiler") == 1
     assert recorded(tmp_path / "out").report["steps"] == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, TORCH_PYTHON, environment
+from tests.support import MINDSPORE_PYTHON, ROOT, TORCH_PYTHON, environment
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -18,14 +18,21 @@ def call(*words, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_package_observes_a_job(tmp_path, route):
+@pytest.mark.parametrize(
+    ("route", "python"),
+    [
+        ("wheel", sys.executable),
+        ("git", sys.executable),
+        pytest.param("git", MINDSPORE_PYTHON, marks=pytest.mark.mindspore),  # our oldest Python
+    ],
+)
+def test_an_installed_package_observes_a_job(tmp_path, route, python):
     source = f"git+{ROOT.as_uri()}"
     if route == "wheel":
         call("git", "clone", "-q", ROOT, tmp_path / "clone")
         call(UV, "build", "-q", "--out-dir", tmp_path / "dist", tmp_path / "clone")
         (source,) = (tmp_path / "dist").glob("*.whl")
-    call(UV, "venv", "-q", "--python", sys.executable, tmp_path / "env")
+    call(UV, "venv", "-q", "--python", python, tmp_path / "env")
     call(UV, "pip", "install", "-q", "--python", tmp_path / "env", source)
     installed, job = tmp_path / "env/bin/otel-ascend", ROOT / "examples/train_mlp.py"
     call(installed, "run", "--out", "out", "--", TORCH_PYTHON, job, cwd=tmp_path)

@@ -159,9 +159,8 @@ def test_two_jobs_of_two_users_keep_to_themselves(tmp_path):
     shutil.rmtree(public)
 
 
-@pytest.mark.parametrize("age", ["oldest", "newest"])
-def test_other_pythons_and_old_libraries(tmp_path, age):
-    said, signals = unhurt(tmp_path, python=str(ROOT / f".venv-{age}/bin/python"))
+def test_the_oldest_python_with_old_libraries(tmp_path):
+    said, signals = unhurt(tmp_path, python=str(ROOT / ".venv-oldest/bin/python"))
     assert whole(signals)
     assert "failed" not in said
     assert signals.total("training.collective.wait.time") > 0

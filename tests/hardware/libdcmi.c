@@ -29,9 +29,9 @@ struct sio { unsigned short tx, rx; char reserved[8]; };
 struct hccs_rate { int ms; double tx, rx, lanes[2][16]; };
 struct pcie_rate { int ms; unsigned tx[3][3], latency[3], rx[3][3]; };
 struct packets { uint64_t counts[48]; long seconds, microseconds; char reserved[64]; };
-_Static_assert(sizeof(struct hbm_info) == 32 && sizeof(struct ddr_info) == 112, "memory");
-_Static_assert(sizeof(struct hccs_rate) == 280 && sizeof(struct pcie_rate) == 88, "rates");
-_Static_assert(sizeof(struct packets) == 464 && sizeof(struct pcie_info) == 64, "links");
+static_assert(sizeof(struct hbm_info) == 32 && sizeof(struct ddr_info) == 112, "memory");
+static_assert(sizeof(struct hccs_rate) == 280 && sizeof(struct pcie_rate) == 88, "rates");
+static_assert(sizeof(struct packets) == 464 && sizeof(struct pcie_info) == 64, "links");
 
 static int ready, count;
 static int64_t v[160];
@@ -43,7 +43,7 @@ static int script(const char *call, int device, const char *usual) {
   if (device < 0) return BAD_ID;
   strcpy(words, usual);
   const char *path = getenv("DCMI_STANDIN");
-  FILE *file = path ? fopen(path, "r") : NULL;
+  FILE *file = path ? fopen(path, "r") : nullptr;
   while (file && fgets(line, sizeof line, file)) {
     char name[64], which[16];
     int used;
@@ -58,8 +58,8 @@ static int script(const char *call, int device, const char *usual) {
   while (!strncmp(words, "hang", 4)) pause();
   memset(v, 0, sizeof v);
   count = 0;
-  for (char *word = strtok(words, " \n"); word; word = strtok(NULL, " \n"))
-    v[count++] = (int64_t)strtoull(word, NULL, 0);
+  for (char *word = strtok(words, " \n"); word; word = strtok(nullptr, " \n"))
+    v[count++] = (int64_t)strtoull(word, nullptr, 0);
   return 0;
 }
 #define ANSWER(call, device, usual) \
@@ -69,7 +69,7 @@ static int script(const char *call, int device, const char *usual) {
 #define NAME(first, second) dcmiv2_##second
 #define DEVICE int id
 #define ID id
-int dcmi_init(void) { return UNSUPPORTED; }
+int dcmi_init() { return UNSUPPORTED; }
 int dcmiv2_get_device_list(int *list, int *number, int capacity) {
   ANSWER("list", 0, "2 1");
   for (*number = 0; *number < v[0] && *number < capacity; ++*number) list[*number] = *number;
@@ -107,7 +107,7 @@ int dcmi_get_hccs_link_bandwidth_info(DEVICE, struct hccs_rate *both) {
 #endif
 #define SAME(name) NAME(name, name)
 
-int SAME(init)(void) {
+int SAME(init)() {
   puts("dcmi: chatter on standard output"), fflush(stdout);
   ANSWER("init", 0, "");
   return ready = 1, 0;

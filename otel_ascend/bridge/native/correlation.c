@@ -11,7 +11,7 @@
 enum { FIRST_SIZE = 1 << 12, MAX_SIZE = 1 << 22, KERNELS_IN_A_CALL = 16 };
 
 /* Some numbers are never reported. We give one up when the device is this far past it. */
-#define OVERTAKEN (5 * SECOND)
+constexpr int64_t OVERTAKEN = 5 * SECOND;
 
 static struct entry {
     uint64_t time : 63, finished : 1;
@@ -34,10 +34,10 @@ static bool grow(uint64_t needed) {
 }
 
 static struct entry *reach(uint64_t id) {
-    if (id < first || id == UINT64_MAX) return NULL;
+    if (id < first || id == UINT64_MAX) return nullptr;
     if (id - first >= MAX_SIZE) first = id - (id < end + MAX_SIZE ? MAX_SIZE / 2 : FIRST_SIZE);
     if (end < first) end = first;
-    if (id - first >= size && !grow(id - first + 1)) return NULL;
+    if (id - first >= size && !grow(id - first + 1)) return nullptr;
     for (; end <= id; end++) *at(end) = (struct entry){0};
     return at(id);
 }
@@ -80,11 +80,11 @@ static uint64_t unfinished_from(uint64_t id) {
 }
 
 /* One that a later launch has overtaken is either on a slower stream or never reported. */
-bool launches_may_run(void) { return unfinished_from(first) > 0; }
-uint64_t launches_running(void) { return unfinished_from(newest_finished + 1); }
+bool launches_may_run() { return unfinished_from(first) > 0; }
+uint64_t launches_running() { return unfinished_from(newest_finished + 1); }
 
 /* The next subscriber may count from 1 again, or go on from any number. */
-void forget_launches(void) {
+void forget_launches() {
     first = end = 1;
     newest_finished = 0;
     first_time = newest_finished_time = 0;

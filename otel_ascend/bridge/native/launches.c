@@ -29,7 +29,7 @@ static struct text *add_text(uint64_t hash) {
     if (2 * text_count >= text_slots && text_count < MAX_TEXTS) {
         size_t slots = text_slots ? 2 * text_slots : 1024;
         struct text *table = calloc(slots, sizeof *table);
-        if (!table) return NULL;
+        if (!table) return nullptr;
         for (size_t i = 0; i < text_slots; i++)
             if (texts[i].hash) *slot_of(table, slots, texts[i].hash) = texts[i];
         free(texts);
@@ -37,7 +37,7 @@ static struct text *add_text(uint64_t hash) {
         text_slots = slots;
     }
     struct text *text = slot_of(texts, text_slots, hash);
-    if (!hash || (!text->hash && text_count == MAX_TEXTS)) return NULL;
+    if (!hash || (!text->hash && text_count == MAX_TEXTS)) return nullptr;
     text_count += !text->hash;
     text->hash = hash;
     return text;
@@ -59,7 +59,7 @@ void note_type(uint64_t name, uint64_t type) {
 
 static void hold(struct list *list, struct sighting item) {
     lose(NO_MEMORY, list->count == MAX_HELD);
-    struct sighting *place = list->count < MAX_HELD ? list_extend(list, 1, sizeof item) : NULL;
+    struct sighting *place = list->count < MAX_HELD ? list_extend(list, 1, sizeof item) : nullptr;
     if (place) *place = item;
 }
 
@@ -82,8 +82,8 @@ static struct sighting *call_around(const struct sighting *task) {
         else
             high = middle;
     }
-    struct sighting *call = low ? &sorted[low - 1] : NULL;
-    return call && call->thread == task->thread && task->begin <= call->end ? call : NULL;
+    struct sighting *call = low ? &sorted[low - 1] : nullptr;
+    return call && call->thread == task->thread && task->begin <= call->end ? call : nullptr;
 }
 
 static uint64_t wall_time(const struct host_clock *clock, uint64_t ticks) {
@@ -105,7 +105,7 @@ static void add_row(const struct sighting *call, const struct sighting *task,
     struct text name = find_text(call->name);
     const char *value = name.value ? name.value : find_text(task->name).value;
     uint32_t id = name_id(value, find_text(name.type).value, "");
-    struct launch_row *row = id == UINT32_MAX ? NULL : list_extend(&rows, 1, sizeof *row);
+    struct launch_row *row = id == UINT32_MAX ? nullptr : list_extend(&rows, 1, sizeof *row);
     if (row)
         *row = (struct launch_row){(int64_t)start, (int64_t)end, call->thread, id,
                                    task->task,     task->stream, task->device};

@@ -6,8 +6,8 @@
 #include "mspti_abi.h"
 
 enum { BUFFER_SIZE = 2 << 20 }; /* MSPTI logs a warning for less */
-#define LAUNCH_WAIT SECOND      /* for the record of a kernel's launch */
-#define BUFFER_WAIT (5 * SECOND) /* for a buffer that later ones have overtaken */
+constexpr int64_t LAUNCH_WAIT = SECOND; /* for the record of a kernel's launch */
+constexpr int64_t BUFFER_WAIT = 5 * SECOND; /* for a buffer that later ones have overtaken */
 
 static struct {
     int (*subscribe)(void **subscriber, void *callback, void *data);
@@ -59,13 +59,13 @@ static void complete(uint8_t *buffer, size_t size, size_t valid) {
     unlock();
 }
 
-static bool buffer_overdue(void) {
+static bool buffer_overdue() {
     for (size_t i = 0; i < COUNT(buffers); i++)
         if (buffers[i].turn && buffers[i].turn < newest_returned) return true;
     return false;
 }
 
-static bool flush(void) {
+static bool flush() {
     int64_t began = clock_ns(CLOCK_REALTIME);
     mspti.flush_all(1); /* MSPTI's own timer never hands over a buffer that is not full */
     int64_t now = clock_ns(CLOCK_MONOTONIC);
@@ -82,7 +82,7 @@ static bool flush(void) {
     return at_work;
 }
 
-static void stop(void) {
+static void stop() {
     while (enabled_count) mspti.disable(enabled[--enabled_count]); /* drains the device's log */
     mspti.flush_all(1);
     mspti.unsubscribe(subscriber);
@@ -109,7 +109,7 @@ static const char *start(void *library) {
         (missing = bind_function(library, "msptiActivityRegisterCallbacks",
                                  &mspti.register_callbacks)))
         return missing;
-    int result = mspti.subscribe(&subscriber, NULL, NULL);
+    int result = mspti.subscribe(&subscriber, nullptr, nullptr);
     if (result == MSPTI_SECOND_SUBSCRIBER) return "another profiler in the job is using it";
     if (result == MSPTI_OK) {
         in_order_at = clock_ns(CLOCK_MONOTONIC);
@@ -122,7 +122,7 @@ static const char *start(void *library) {
     if (result != MSPTI_OK) return problem("it refused to start, with error %d", result);
     if (enable(KIND_COMMUNICATION) != MSPTI_OK) enable(KIND_HCCL); /* up to CANN 8.5 */
     enable(KIND_MARKER);
-    return NULL;
+    return nullptr;
 }
 
 const struct source mspti_source = {start, flush, stop};

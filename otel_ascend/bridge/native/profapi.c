@@ -9,7 +9,7 @@
 
 static int32_t (*register_callback)(int32_t slot, void *function, uint32_t size);
 static int32_t (*send_command)(void *command, uint32_t size);
-static uint64_t (*cycle_time)(void);
+static uint64_t (*cycle_time)();
 
 static uint64_t started_devices, first_ticks;
 static int64_t first_ns, recent_rounds[MAX_ROUNDS + 1];
@@ -56,7 +56,7 @@ static int32_t on_compact(uint32_t aging, const struct compact_report *report, u
 }
 
 /* With its slot empty, a report would go to a buffer that nobody has set up. */
-static int32_t on_unused(void) { return 0; }
+static int32_t on_unused() { return 0; }
 
 static int32_t on_type_name(uint16_t level, uint32_t type, const char *name, size_t length) {
     if (level != LEVEL_RUNTIME || type >= COUNT(is_kernel) || !name) return 0;
@@ -108,13 +108,13 @@ static const struct {
 };
 
 /* Reports are timed by a cycle counter or by the raw clock, as the runtime decided at its start. */
-static uint64_t ticks(void) {
+static uint64_t ticks() {
     return cycle_time ? cycle_time() : (uint64_t)clock_ns(CLOCK_MONOTONIC_RAW);
 }
 
 /* Of a few readings, the quickest is the one that no other thread interrupted. */
 static struct host_clock read_clock(int64_t *steady_ns) {
-    struct host_clock best = {0};
+    struct host_clock best = {};
     int64_t quickest = INT64_MAX;
     for (int attempt = 0; attempt < 3; attempt++) {
         int64_t before = clock_ns(CLOCK_MONOTONIC);
@@ -141,16 +141,16 @@ static void write_round(bool last) {
     unlock();
 }
 
-static bool flush(void) {
+static bool flush() {
     write_round(false);
     return false;
 }
 
 static void empty_slots(size_t count) {
-    while (count) register_callback(callbacks[--count].slot, NULL, sizeof(void *));
+    while (count) register_callback(callbacks[--count].slot, nullptr, sizeof(void *));
 }
 
-static void stop(void) {
+static void stop() {
     lock();
     uint64_t devices = started_devices;
     unlock();
@@ -173,7 +173,7 @@ static const char *start(void *library) {
         empty_slots(i);
         return problem("it is too old: it takes no callback of type %d", callbacks[i].slot);
     }
-    return NULL;
+    return nullptr;
 }
 
 const struct source profapi_source = {start, flush, stop};

@@ -55,4 +55,4 @@ struct command {
     uint32_t device_count, devices[MAX_DEVICES], model, type, cache;
     uint8_t parameters[5132];
 };
-_Static_assert(sizeof(struct command) == 5424, "the size of MsprofCommandHandle");
+static_assert(sizeof(struct command) == 5424, "the size of MsprofCommandHandle");

@@ -17,7 +17,7 @@ struct old_reporter_data { /* up to Graph Engine 1.5 */
     uint8_t *data;
 };
 
-static int32_t refuse(void) {
+static int32_t refuse() {
     lose(INVALID_REPORTS, 1);
     write_losses();
     return MSPROF_ERROR;
@@ -60,8 +60,8 @@ int32_t MsprofReporterCallback(uint32_t moduleId, uint32_t type, void *data, uin
         *(uint32_t *)data = MAX_LENGTH;
         return MSPROF_ERROR_NONE;
     }
-    MsprofHashData *hashed = type == MSPROF_REPORTER_HASH && len == sizeof *hashed ? data : NULL;
-    if (hashed && (!hashed->data || hashed->dataLen > MAX_HASHED)) hashed = NULL;
+    MsprofHashData *hashed = type == MSPROF_REPORTER_HASH && len == sizeof *hashed ? data : nullptr;
+    if (hashed && (!hashed->data || hashed->dataLen > MAX_HASHED)) hashed = nullptr;
     if (hashed) hashed->hashId = vendor_hash((const char *)hashed->data, hashed->dataLen);
 
     lock();

@@ -35,7 +35,7 @@ static bool map_file(int folder, const char *name) {
     void *map = MAP_FAILED;
     /* Touching an unbacked page of a full /dev/shm would kill the job with SIGBUS. */
     if (posix_fallocate(file, 0, (off_t)(HEADER_BYTES + capacity)) == 0)
-        map = mmap(NULL, HEADER_BYTES + capacity, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        map = mmap(nullptr, HEADER_BYTES + capacity, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     if (map == MAP_FAILED) {
         unlinkat(folder, name, 0);
@@ -60,7 +60,7 @@ static bool paired_name(DIR *folder, char name[NAME_SIZE]) {
     return false;
 }
 
-static int launched_rank(void) {
+static int launched_rank() {
     const char *names[] = {"RANK", "RANK_ID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
                            "SLURM_PROCID"};
     for (size_t i = 0; i < COUNT(names); i++) {
@@ -79,7 +79,7 @@ static void say_hello(char name[NAME_SIZE]) {
         hello, sizeof hello,
         "{\"type\":\"hello\",\"rank\":%d,\"instance\":\"%s\",\"pid\":%d,\"attributes\":{}}",
         launched_rank(), instance, getpid());
-    ring_write(FRAME_MESSAGE, hello, (size_t)length, NULL, 0);
+    ring_write(FRAME_MESSAGE, hello, (size_t)length, nullptr, 0);
     snprintf(name, NAME_SIZE, "%d-%s.device", getpid(), instance);
 }
 
@@ -87,7 +87,7 @@ static void say_hello(char name[NAME_SIZE]) {
 enum ring_state ring_open(bool announce) {
     if (words || failed) return words ? RING_OPEN : RING_FAILED;
     const char *session = getenv("OTEL_ASCEND_SESSION");
-    DIR *folder = session ? opendir(session) : NULL;
+    DIR *folder = session ? opendir(session) : nullptr;
     if (!folder) return RING_NO_AGENT;
     char early[NAME_SIZE], name[NAME_SIZE];
     snprintf(early, sizeof early, "%d.early", getpid());
@@ -102,9 +102,9 @@ enum ring_state ring_open(bool announce) {
     return failed ? RING_FAILED : RING_OPEN;
 }
 
-void ring_forget(void) {
+void ring_forget() {
     if (words) munmap(words, HEADER_BYTES + capacity);
-    words = NULL;
+    words = nullptr;
     memset(losses, 0, sizeof losses);
 }
 
@@ -132,8 +132,8 @@ void ring_count(enum drop_word word, uint64_t amount) {
 
 void lose(enum loss kind, uint64_t amount) { losses[kind] += amount; }
 
-void write_losses(void) {
+void write_losses() {
     static const uint64_t none[LOSS_KINDS];
-    if (memcmp(losses, none, sizeof none) && ring_write(FRAME_LOSSES, losses, sizeof none, NULL, 0))
+    if (memcmp(losses, none, sizeof none) && ring_write(FRAME_LOSSES, losses, sizeof none, nullptr, 0))
         memset(losses, 0, sizeof losses);
 }

@@ -19,7 +19,7 @@ void *list_extend(struct list *list, size_t count, size_t item_size) {
         char *items = realloc(list->items, capacity * item_size);
         if (!items) {
             lose(NO_MEMORY, 1);
-            return NULL;
+            return nullptr;
         }
         list->items = items;
         list->capacity = capacity;
@@ -53,16 +53,16 @@ static uint64_t hash_text(uint64_t hash, const char *text, size_t length) {
     return mix(hash, word);
 }
 
-bool names_full(void) { return known == MAX_NAMES; }
+bool names_full() { return known == MAX_NAMES; }
 
 /* Rows that use the old numbers must have been written. */
-void names_reset(void) {
+void names_reset() {
     memset(slots, 0, sizeof slots);
     known = sent = 0;
     unsent.count = 0;
 }
 
-static bool send_names(void) {
+static bool send_names() {
     while (unsent.count) {
         size_t size = 0;
         uint32_t count = 0;
@@ -105,7 +105,7 @@ void write_rows(enum frame_kind kind, struct list *rows, size_t row_size, enum d
     bool named = send_names();
     for (size_t first = 0; first < rows->count; first += ROWS_IN_FRAME) {
         size_t count = rows->count - first < ROWS_IN_FRAME ? rows->count - first : ROWS_IN_FRAME;
-        if (!named || !ring_write(kind, rows->items + first * row_size, count * row_size, NULL, 0))
+        if (!named || !ring_write(kind, rows->items + first * row_size, count * row_size, nullptr, 0))
             ring_count(word, count);
     }
     rows->count = 0;

@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #define FLUSH_PERIOD (SECOND / 5)
-#define LINGER_PERIOD (SECOND / 50)
-#define MAX_LINGER (30 * SECOND)  /* at exit, for a device that is still at work */
-#define STOP_TIMEOUT (3 * SECOND) /* for a library that does not answer */
-#define CLOCK_SLACK (600 * SECOND)
+constexpr int64_t LINGER_PERIOD = SECOND / 50;
+constexpr int64_t MAX_LINGER = 30 * SECOND; /* at exit, for a device that is still at work */
+constexpr int64_t STOP_TIMEOUT = 3 * SECOND; /* for a library that does not answer */
+constexpr int64_t CLOCK_SLACK = 600 * SECOND;
 
 bool collecting;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -26,18 +26,18 @@ static sem_t stop_asked, stop_answered;
 static bool running, linger, stopped, reusable;
 static int64_t started_at;
 
-void lock(void) { pthread_mutex_lock(&mutex); }
-void unlock(void) { pthread_mutex_unlock(&mutex); }
+void lock() { pthread_mutex_lock(&mutex); }
+void unlock() { pthread_mutex_unlock(&mutex); }
 
 /* Until MSPTI has set its clock, it passes on raw counter values. */
-struct clock_range plausible_times(void) {
+struct clock_range plausible_times() {
     int64_t now = clock_ns(CLOCK_REALTIME), age = clock_ns(CLOCK_MONOTONIC) - started_at;
     return (struct clock_range){(uint64_t)(now - age - CLOCK_SLACK), (uint64_t)(now + CLOCK_SLACK)};
 }
 
 void write_progress(int64_t time) {
     write_losses();
-    ring_write(FRAME_PROGRESS, &time, sizeof time, NULL, 0);
+    ring_write(FRAME_PROGRESS, &time, sizeof time, nullptr, 0);
 }
 
 const char *problem(const char *format, ...) {
@@ -52,7 +52,7 @@ const char *problem(const char *format, ...) {
 const char *bind_function(void *library, const char *name, void *pointer) {
     void *function = dlsym(library, name);
     memcpy(pointer, &function, sizeof function);
-    return function ? NULL : problem("it is too old: it has no %s", name);
+    return function ? nullptr : problem("it is too old: it has no %s", name);
 }
 
 static bool wait_for(sem_t *semaphore, int64_t timeout) {
@@ -63,7 +63,7 @@ static bool wait_for(sem_t *semaphore, int64_t timeout) {
     return true;
 }
 
-static void finish(void) {
+static void finish() {
     lock();
     write_progress(STOPPED);
     collecting = false;
@@ -76,7 +76,7 @@ static void *flush_until_stopped(void *unused) {
     int64_t deadline = clock_ns(CLOCK_MONOTONIC) + MAX_LINGER;
     while (linger && source->flush() && clock_ns(CLOCK_MONOTONIC) < deadline) {
         sem_post(&stop_answered);
-        nanosleep(&(struct timespec){.tv_nsec = LINGER_PERIOD}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = LINGER_PERIOD}, nullptr);
     }
     source->stop();
     finish();
@@ -98,7 +98,7 @@ EXPORT bool otel_ascend_stop(bool exiting) {
         bool done = stopped;
         unlock();
         if (!done) continue;
-        bool joined = pthread_join(flusher, NULL) == 0;
+        bool joined = pthread_join(flusher, nullptr) == 0;
         lock();
         reusable = joined && source == &mspti_source; /* libprofapi has no way to unregister */
         unlock();
@@ -108,7 +108,7 @@ EXPORT bool otel_ascend_stop(bool exiting) {
     return false;
 }
 
-static void stop_before_destructors(void) { otel_ascend_stop(false); }
+static void stop_before_destructors() { otel_ascend_stop(false); }
 
 static const char *start_threads(void *library) {
     /* Threads inherit the mask, and neither ours nor the library's may take the job's signals. */
@@ -120,15 +120,15 @@ static const char *start_threads(void *library) {
     sem_init(&stop_asked, 0, 0);
     sem_init(&stop_answered, 0, 0);
     const char *failure = source->start(library);
-    if (!failure && pthread_create(&flusher, NULL, flush_until_stopped, NULL)) {
+    if (!failure && pthread_create(&flusher, nullptr, flush_until_stopped, nullptr)) {
         source->stop();
         failure = "no thread could be started";
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return failure;
 }
 
-/* `mode` is "kernels" or "launches". Gives NULL, or why the library cannot be used. */
+/* `mode` is "kernels" or "launches". Gives nullptr, or why the library cannot be used. */
 EXPORT const char *otel_ascend_start(const char *mode, const char *path) {
     lock();
     const struct source *wanted = strcmp(mode, "kernels") ? &profapi_source : &mspti_source;
@@ -154,23 +154,23 @@ EXPORT const char *otel_ascend_start(const char *mode, const char *path) {
     lock();
     running = true;
     unlock();
-    return NULL;
+    return nullptr;
 }
 
 static void exit_now(int status, void *unused) {
     (void)unused;
-    fflush(NULL);
+    fflush(nullptr);
     _exit(status);
 }
 
-static void enter_child(void) {
+static void enter_child() {
     /* MSPTI's destructors would wait for ever on threads that the child does not have. */
-    if (source == &mspti_source) on_exit(exit_now, NULL);
+    if (source == &mspti_source) on_exit(exit_now, nullptr);
     collecting = running = reusable = false;
     ring_forget();
     unlock();
 }
 
-__attribute__((constructor)) static void prepare_for_forks(void) {
+__attribute__((constructor)) static void prepare_for_forks() {
     pthread_atfork(lock, unlock, enter_child);
 }

@@ -31,7 +31,7 @@ def shim_problem() -> str | None:
     if os.path.exists(SHIM):
         return None
     return (
-        "otel-ascend was installed without a C compiler, so its native shim is missing; install"
+        "otel-ascend was installed without a C23 compiler, so its shim is missing; install"
         " gcc, then reinstall with `pip install --force-reinstall --no-cache-dir`"
     )
 

@@ -13,7 +13,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,27 +43,27 @@ static struct buffer current;
 static atomic_bool enabled[13], subscribed, device_on, exiting;
 static atomic_int completing;
 static atomic_ullong correlations, marks;
-static _Thread_local uint64_t last_correlation;
-static _Thread_local uint32_t thread_id;
+static thread_local uint64_t last_correlation;
+static thread_local uint32_t thread_id;
 static struct {
     struct task *tasks;
     size_t head, tail;
     uint64_t free_at;
 } streams[STREAMS];
 
-static uint64_t now(void) {
+static uint64_t now() {
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
     return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
-static uint32_t thread(void) { return thread_id ? thread_id : (thread_id = gettid()); }
+static uint32_t thread() { return thread_id ? thread_id : (thread_id = gettid()); }
 
 static bool fault(const char *name) {
     return getenv("STANDIN_FAULT") && !strcmp(getenv("STANDIN_FAULT"), name);
 }
 
-static bool preloaded(void) {
+static bool preloaded() {
     return getenv("LD_PRELOAD") && strstr(getenv("LD_PRELOAD"), "libmspti.so");
 }
 
@@ -75,7 +74,7 @@ static void *complete_late(void *argument) {
     complete(buffer->bytes, buffer->size, buffer->valid);
     free(buffer);
     completing--;
-    return NULL;
+    return nullptr;
 }
 
 static void record(const uint8_t *bytes) {
@@ -86,7 +85,7 @@ static void record(const uint8_t *bytes) {
     if (current.bytes && current.valid >= 0.8 * current.size) {
         pthread_t worker;
         completing++;
-        pthread_create(&worker, NULL, complete_late,
+        pthread_create(&worker, nullptr, complete_late,
                        memcpy(malloc(sizeof current), &current, sizeof current));
         pthread_detach(worker);
         current = (struct buffer){0};
@@ -99,7 +98,7 @@ static void record(const uint8_t *bytes) {
     pthread_mutex_unlock(&record_lock);
 }
 
-static void drain_device(void) {
+static void drain_device() {
     pthread_mutex_lock(&device_lock);
     uint64_t time = now();
     for (int i = STREAMS - 1; i >= 0; i--)
@@ -132,11 +131,11 @@ static void enqueue(uint8_t *bytes, uint32_t stream, int start, int end, uint64_
     pthread_mutex_unlock(&device_lock);
 }
 
-__attribute__((constructor)) static void load(void) {
+__attribute__((constructor)) static void load() {
     if (fault("crash")) raise(SIGSEGV);
 }
 
-__attribute__((destructor)) static void unload(void) {
+__attribute__((destructor)) static void unload() {
     exiting = true;
     while (device_on) usleep(1000);
 }
@@ -145,7 +144,7 @@ int msptiSubscribe(void **handle, void *callback, void *data) {
     if (atomic_exchange(&subscribed, true)) return 2;
     *handle = &subscribed;
     pthread_t device;
-    if (!atomic_exchange(&device_on, true) && !pthread_create(&device, NULL, run_device, NULL))
+    if (!atomic_exchange(&device_on, true) && !pthread_create(&device, nullptr, run_device, nullptr))
         pthread_detach(device);
     return 0;
 }
@@ -271,9 +270,9 @@ static void lend(uint8_t **buffer, size_t *size, size_t *records) {
 
 static void discard(uint8_t *buffer, size_t size, size_t valid) {}
 
-int standin_subscribe(void) {
+int standin_subscribe() {
     void *handle;
-    return msptiSubscribe(&handle, NULL, NULL) || msptiActivityRegisterCallbacks(lend, discard) ||
+    return msptiSubscribe(&handle, nullptr, nullptr) || msptiActivityRegisterCallbacks(lend, discard) ||
            msptiActivityEnable(KERNEL) || msptiActivityEnable(API) ||
            msptiActivityEnable(COMMUNICATION);
 }

@@ -27,7 +27,7 @@ static void *slots[17];
 static atomic_ullong switches;
 static uint32_t tasks[8] = {[2] = 65530};
 
-uint64_t MsprofSysCycleTime(void) {
+uint64_t MsprofSysCycleTime() {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_RAW, &time);
     return (time.tv_sec * 1000000000ull + time.tv_nsec) / 10 + 123456789;
@@ -68,7 +68,7 @@ static void report(uint8_t *bytes, uint16_t level, uint32_t type, int slot) {
 }
 
 static void track(uint32_t stream, uint64_t type, const char *kernel) {
-    _Alignas(8) uint8_t bytes[64] = {0};
+    alignas(8) uint8_t bytes[64] = {};
     PUT(16, uint64_t, MsprofSysCycleTime()), PUT(24, uint16_t, DEVICE), PUT(26, uint16_t, stream);
     PUT(28, uint32_t, tasks[stream]++), PUT(32, uint64_t, type), PUT(40, uint64_t, hash(kernel));
     if (switches & 0x4000000) report(bytes, 5000, 802, 4);
@@ -76,7 +76,7 @@ static void track(uint32_t stream, uint64_t type, const char *kernel) {
 
 /* An operator's launch: an event and a kernel, then the call, then what the operator is. */
 void standin_launch(const char *name, const char *type, uint32_t stream) {
-    _Alignas(8) uint8_t bytes[64] = {0};
+    alignas(8) uint8_t bytes[64] = {};
     pthread_mutex_lock(&lock);
     uint64_t begin = MsprofSysCycleTime();
     track(stream + 1, EVENT_RECORD, "");

@@ -1,6 +1,5 @@
 /* Drives every way into the shim from several threads at once, for the sanitizers. */
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +17,7 @@ void standin_launch(const char *name, const char *type, uint32_t stream);
 
 static char names[THREADS * ROUNDS][16]; /* more than the shim's table holds */
 
-static void report(void) {
+static void report() {
     ReporterData data = {"framework", 0, 7, (uint8_t *)"Name 7;"};
     if (MsprofReporterCallback(MSPROF_MODULE_FRAMEWORK, 0, &data, sizeof data)) abort();
 }
@@ -35,7 +34,7 @@ static void *launch(void *argument) {
         standin_mark(4, standin_mark(2, 0, name, "stress", 1), "", "", 1);
         report();
     }
-    return NULL;
+    return nullptr;
 }
 
 int main(int count, char **arguments) {
@@ -43,7 +42,7 @@ int main(int count, char **arguments) {
     const char *problem = otel_ascend_start(arguments[1], arguments[2]);
     if (problem) return puts(problem), 1;
     pthread_t threads[THREADS];
-    for (size_t i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, launch, (void *)i);
-    for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < THREADS; i++) pthread_create(&threads[i], nullptr, launch, (void *)i);
+    for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], nullptr);
     return !otel_ascend_stop(true);
 }

@@ -1,6 +1,6 @@
 module otelcol
 
-go 1.26.0
+go 1.27
 
 require (
 	github.com/jaegertracing/jaeger-idl v0.14.0
