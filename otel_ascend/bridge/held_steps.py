@@ -57,7 +57,7 @@ class HeldSteps:
         edges[:-1:2], edges[1::2], edges[-1] = self.start, ends, open_start
         keys = np.full(len(edges) + 1, NO_STEP)
         keys[1:-1:2], keys[-1] = self.key, open_key
-        return keys[np.searchsorted(np.maximum.accumulate(edges), times, "right")]
+        return np.asarray(keys[np.searchsorted(np.maximum.accumulate(edges), times, "right")])
 
     def release(self, count: int) -> list[Steps]:
         self.key, self.start, self.end = self.key[count:], self.start[count:], self.end[count:]

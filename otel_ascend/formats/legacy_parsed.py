@@ -133,4 +133,4 @@ def first_ticks(file: File) -> list[int]:
         blocks = (np.frombuffer(log, tasks.HWTS)["ticks"] for log in hwts_text(file))
     else:
         return []
-    return list(next(blocks, np.zeros(0))[:64].tolist())
+    return list(next(blocks, np.zeros(0, np.int64))[:64].tolist())

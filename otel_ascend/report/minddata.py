@@ -56,7 +56,7 @@ class _Columns:
         if rows is None:
             return np.zeros(len(self._ticks))
         found = np.searchsorted(rows["time_ns"], self._ticks, "right")
-        return np.append(0.0, rows["value"])[found]
+        return np.asarray(np.append(0.0, rows["value"])[found])
 
     def rises(self, metric: Metric, *labels: str) -> Floats:
         levels = self.levels(metric, *labels)

@@ -131,7 +131,7 @@ def plan(kernels: int, ranks: int) -> Workload:
     total = compute.duration_ns.sum()
     buckets = max(collectives - 2, 0)
     backward, norm, optimizer = (compute.first_of(part) for part in (BACKWARD, NORM, OPTIMIZER))
-    added = [
+    added: list[tuple[int, int, int, float]] = [
         (place, REDUCE_SCATTER, BACKWARD, total * _SCATTER_SHARE / buckets)
         for place in np.linspace(backward, norm, buckets + 1)[1:].astype(int)
     ]

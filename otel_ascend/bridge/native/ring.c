@@ -134,6 +134,7 @@ void lose(enum loss kind, uint64_t amount) { losses[kind] += amount; }
 
 void write_losses() {
     static const uint64_t none[LOSS_KINDS];
-    if (memcmp(losses, none, sizeof none) && ring_write(FRAME_LOSSES, losses, sizeof none, nullptr, 0))
+    if (memcmp(losses, none, sizeof none) &&
+        ring_write(FRAME_LOSSES, losses, sizeof none, nullptr, 0))
         memset(losses, 0, sizeof losses);
 }

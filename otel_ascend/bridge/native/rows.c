@@ -105,7 +105,8 @@ void write_rows(enum frame_kind kind, struct list *rows, size_t row_size, enum d
     bool named = send_names();
     for (size_t first = 0; first < rows->count; first += ROWS_IN_FRAME) {
         size_t count = rows->count - first < ROWS_IN_FRAME ? rows->count - first : ROWS_IN_FRAME;
-        if (!named || !ring_write(kind, rows->items + first * row_size, count * row_size, nullptr, 0))
+        if (!named ||
+            !ring_write(kind, rows->items + first * row_size, count * row_size, nullptr, 0))
             ring_count(word, count);
     }
     rows->count = 0;

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FLUSH_PERIOD (SECOND / 5)
+constexpr int64_t FLUSH_PERIOD = SECOND / 5;
 constexpr int64_t LINGER_PERIOD = SECOND / 50;
 constexpr int64_t MAX_LINGER = 30 * SECOND; /* at exit, for a device that is still at work */
 constexpr int64_t STOP_TIMEOUT = 3 * SECOND; /* for a library that does not answer */

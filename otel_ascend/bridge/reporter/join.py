@@ -160,7 +160,7 @@ class Join:
         order = np.argsort(starts, kind="stable")
         index = order[np.searchsorted(starts[order], start, "right") - 1]
         inside = (starts[index] <= start) & (start <= ends[index])
-        return np.where(inside, self._closed_steps + 1 + index, NO_STEP)
+        return np.asarray(np.where(inside, self._closed_steps + 1 + index, NO_STEP))
 
     def _charge_steps(self, kernels: Kernels) -> None:
         self._logged_until = max(self._logged_until, int(kernels.end_ns.max()))

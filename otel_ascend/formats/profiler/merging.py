@@ -125,4 +125,5 @@ class Merged:
                     name = whole.name.rpartition("/")[2] if whole.communication else whole.name
                     whole = whole._replace(type=operator_type(name))
                 self._numbers[combination] = self._operators[whole]
-        return np.array([self._numbers[combination] for combination in combinations])[index]
+        numbers = np.array([self._numbers[combination] for combination in combinations])
+        return np.asarray(numbers[index])

@@ -32,7 +32,7 @@ def shim_problem() -> str | None:
         return None
     return (
         "otel-ascend was installed without a C23 compiler, so its shim is missing; install"
-        " gcc, then reinstall with `pip install --force-reinstall --no-cache-dir`"
+        " GCC 16, then reinstall with `pip install --force-reinstall --no-cache-dir`"
     )
 
 

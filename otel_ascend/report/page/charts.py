@@ -204,7 +204,7 @@ def _sample_charts(history: SampleHistory) -> Iterator[Chart]:
         stages[line.attributes[host.STAGE]].append(line.values)
     if stages:
         cores = {
-            name: np.where(np.isnan(lines).all(0), np.nan, np.nansum(lines, 0))
+            name: np.where(np.isnan(np.stack(lines)).all(0), np.nan, np.nansum(lines, 0))
             for name, lines in stages.items()
         }
         note = "The workers of all ranks together."

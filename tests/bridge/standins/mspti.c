@@ -144,7 +144,8 @@ int msptiSubscribe(void **handle, void *callback, void *data) {
     if (atomic_exchange(&subscribed, true)) return 2;
     *handle = &subscribed;
     pthread_t device;
-    if (!atomic_exchange(&device_on, true) && !pthread_create(&device, nullptr, run_device, nullptr))
+    if (!atomic_exchange(&device_on, true) &&
+        !pthread_create(&device, nullptr, run_device, nullptr))
         pthread_detach(device);
     return 0;
 }
@@ -272,7 +273,8 @@ static void discard(uint8_t *buffer, size_t size, size_t valid) {}
 
 int standin_subscribe() {
     void *handle;
-    return msptiSubscribe(&handle, nullptr, nullptr) || msptiActivityRegisterCallbacks(lend, discard) ||
+    return msptiSubscribe(&handle, nullptr, nullptr) ||
+           msptiActivityRegisterCallbacks(lend, discard) ||
            msptiActivityEnable(KERNEL) || msptiActivityEnable(API) ||
            msptiActivityEnable(COMMUNICATION);
 }
