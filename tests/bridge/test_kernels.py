@@ -175,6 +175,7 @@ def test_allocator_memory_needs_no_device_trace(traced):
 def test_an_unedited_pytorch_job_with_forked_children(traced, by_step):
     source = """
         import os, sys, cann, torch
+        torch.multiprocessing.set_start_method("fork")
         model = torch.nn.Linear(2, 2)
         model.register_forward_hook(lambda *_: cann.kernel("MatMul1", 2, 1000) and None)
         optimizer = torch.optim.SGD(model.parameters(), 0.1)

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from tests.probe.runs import Process, Run
-from tests.support import FRAMEWORKS_PYTHON, ROOT, observe
+from tests.support import FRAMEWORKS_PYTHON, ROOT, observe, script
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(900)]
 
@@ -90,3 +90,18 @@ def test_fine_tuning_distilgpt2_matches_its_log(tmp_path):
     assert (job.numbers, job.shapes) == ([1, 2, 3], "dfbo dfbo dfboc")
     assert job.column("loss") == pytest.approx([float(log["loss"]) for log in logs], rel=1e-3)
     assert job.column("tokens") == [16] * 3
+
+
+def test_megatrons_real_loop_has_the_names_that_the_stand_in_has(tmp_path):
+    source = """
+        import inspect, torch
+        torch.jit.script = lambda function: function
+        from megatron.training import training
+        from otel_ascend.probe.hooks import wrappers
+        for name in ("train_step", "evaluate", "save_checkpoint"):
+            print(getattr(training, name) in wrappers)
+        call = inspect.getsource(training.train).partition("= train_step(")[2].partition(")")[0]
+        print("iteration=iteration" in call)
+    """
+    done, _ = observe(tmp_path, FRAMEWORKS_PYTHON, script(tmp_path, source))
+    assert done.stdout.split()[-4:] == ["True"] * 4

@@ -31,6 +31,7 @@ class Model(torch.nn.Embedding):
         return super().forward(input_ids).square().mean()
 
 
+torch.multiprocessing.set_start_method("fork")
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(Model(8, 4))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.001)

@@ -12,8 +12,10 @@ from otel_ascend.probe.timeline import BACKWARD, timeline
 
 
 @guarded
-def _begin(module: Any) -> None:
-    done = getattr(module.get_args(), "curr_iteration", None)
+def _begin(module: Any, done: int | None) -> None:
+    """Recent releases pass the iteration, and leave `curr_iteration` at 0."""
+    if done is None:
+        done = getattr(module.get_args(), "curr_iteration", None)
     timeline.hold(None if done is None else int(done) + 1)
 
 
@@ -28,7 +30,7 @@ def install_training(module: Any) -> None:
         def hook(*args: Any, **kwargs: Any) -> Any:
             if timeline.held:
                 return original(*args, **kwargs)
-            _begin(module)
+            _begin(module, kwargs.get("iteration"))
             values.true_loss = values.ELSEWHERE
             try:
                 result = original(*args, **kwargs)

@@ -52,6 +52,7 @@ def train(dataset, epochs, reaper=None, **options):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     kernel = {}

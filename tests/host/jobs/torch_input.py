@@ -35,14 +35,15 @@ class Images(Dataset):
         return torch.ones(4)
 
 
-model = torch.nn.Linear(4, 1)
-if "RANK" in os.environ:
-    torch.distributed.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(model)
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
-for _ in range(3):
-    for batch in DataLoader(Images(), batch_size=4, num_workers=workers):
-        optimizer.zero_grad()
-        model(batch).sum().backward()
-        time.sleep(0.02 if trouble == "epoch_starts" else 0.005)
-        optimizer.step()
+if __name__ == "__main__":  # Python's default way to start workers imports this file
+    model = torch.nn.Linear(4, 1)
+    if "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for _ in range(3):
+        for batch in DataLoader(Images(), batch_size=4, num_workers=workers):
+            optimizer.zero_grad()
+            model(batch).sum().backward()
+            time.sleep(0.02 if trouble == "epoch_starts" else 0.005)
+            optimizer.step()

@@ -58,10 +58,12 @@ def overflow(model):
 def resumed():
     data, model, optimizer = setup(direct_backward=True)
     for iteration in range(100, 104):
-        training.get_args().curr_iteration = iteration
+        # Old releases set the first, and recent ones pass the second.
+        training.get_args().curr_iteration = iteration if iteration < 102 else 0
+        given = {} if iteration < 102 else {"iteration": iteration}
         if iteration == 101:
             overflow(model)
-        losses, skipped, _ = training.train_step(forward_step, data, model, optimizer)
+        losses, skipped, _ = training.train_step(forward_step, data, model, optimizer, **given)
         print("loss", losses["lm loss"].item())
         print("skipped", int(skipped))
         if iteration == 102:

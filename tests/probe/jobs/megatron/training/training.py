@@ -1,4 +1,4 @@
-"""A stand-in with the names of Megatron-LM's loop, which the megatron-core package leaves out."""
+"""A stand-in with the names of Megatron-LM's loop, which itself needs a GPU."""
 
 from types import SimpleNamespace
 
@@ -24,7 +24,7 @@ def _passes(forward_step, data, model, forward_only):
     )
 
 
-def train_step(forward_step, data, model, optimizer):
+def train_step(forward_step, data, model, optimizer, iteration=None):
     optimizer.zero_grad()
     parts = _passes(forward_step, data, model, forward_only=False)
     updated, norm, _ = optimizer.step()
