@@ -138,7 +138,8 @@ def test_a_backend_that_refuses_connections(tmp_path):
 def test_a_clock_that_jumps(tmp_path):
     library = tmp_path / "clock.so"
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", library, JOB.with_name("jumping_clock.c")], check=True
+        ["cc", "-shared", "-fPIC", "-o", library, JOB.with_name("jumping_clock.c"), "-ldl"],
+        check=True,
     )
     _, signals = unhurt(tmp_path, env={"LD_PRELOAD": library})
     assert whole(signals)
