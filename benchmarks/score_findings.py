@@ -136,7 +136,7 @@ def main():
 
         for seed in range(arguments.rounds or rounds):
             for case, kind, ranks, found in runs(
-                arguments, seed + 1000 * (not arguments.tuning), folder_of
+                arguments, seed + 2000 * (not arguments.tuning), folder_of
             ):
                 hit = any(each == kind and rank in ranks for each, rank in found)
                 right = hit if kind else not found

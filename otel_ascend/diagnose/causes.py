@@ -38,7 +38,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     if symptom.kind == "straggler":
         # What all ranks suffer from does not single one out.
         return cause.rank is not None
-    if cause.step is None or symptom.step is None:
+    # A leak tells on a job at any time, and its own onset is known only roughly.
+    if cause.step is None or symptom.step is None or cause.kind == "memory_growth":
         return True
     return abs(cause.step - symptom.step) <= _SAME_TIME
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from otel_ascend.catalog import hardware, training
-from otel_ascend.records import Fact, Samples
+from otel_ascend.diagnose.causes import root_causes
+from otel_ascend.records import Fact, Finding, Samples
 from otel_ascend.report.recordings import open_nodes
 from tests.core.builders import EPOCH
 from tests.findings.jobs import Job, reported, verdicts
@@ -155,3 +156,18 @@ def test_an_early_finding_outlives_all_that_the_size_cap_removes(tmp_path):
     [node] = open_nodes(tmp_path)
     assert next(node.rows("steps"))["number"][0] > 20_000
     assert reported(tmp_path) == [("straggler", 1, 51)]
+
+
+def test_one_long_pause_does_not_prove_a_brief_lag_beside_it(tmp_path):
+    job = Job(ranks=2, steps=90, noise=0.01)
+    job.forward *= 0.16
+    job.forward[1, 20:70] *= 1.12
+    job.forward[1, 60] += 17
+    assert verdicts(job.watch(tmp_path)) == []
+
+
+def test_a_leak_explains_a_slowdown_that_began_long_before_it_was_seen():
+    leak, slow = (
+        Finding(*each, None, "", "") for each in (("memory_growth", 0, 150), ("slowdown", 0, 61))
+    )
+    assert list(root_causes([slow, leak], 1).values()) == [leak]

@@ -89,7 +89,8 @@ class Block:
 
     @cached_property
     def seconds(self) -> float:
-        return float(self.table[0, :, SECONDS].sum())
+        """As if each step were a usual one: a single long pause is no long evidence."""
+        return float(median(self.table[0, :, SECONDS])) * self.steps
 
     @cached_property
     def on_device(self) -> bool:
