@@ -89,7 +89,7 @@ def slowest_queries(stack, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=10)
+    parser.add_argument("--minutes", type=int, default=30)
     seconds = parser.parse_args().minutes * 60
     with tempfile.TemporaryDirectory() as name, Stack(Path(name)) as stack:
         cli(

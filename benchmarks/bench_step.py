@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import psutil
 import stock_sdk
@@ -70,7 +71,9 @@ def main():
 
     for name, row in loops.items():
         show(f"training thread, {name} ({row['bare'] * 1e6:.0f} us step)", row["added"], 20)
-    (resident, elsewhere), (bare_resident, _) = steady(*RUN), steady()
+    # PyTorch's own memory differs by 5 MB between processes.
+    resident, elsewhere = map(median, zip(*(steady(*RUN) for _ in range(3)), strict=True))
+    bare_resident = median(steady()[0] for _ in range(3))
     show("probe and agent, plain", loops["plain"]["added"] + elsewhere, 5)
     print(f"{'memory in the job':44} {(resident - bare_resident) / 1e6:6.1f} MB  (target 5)")
     delay = min(time_to_start(*RUN) for _ in range(5)) - min(time_to_start() for _ in range(5))

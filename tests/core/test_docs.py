@@ -28,6 +28,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_section_is_left_unwritten(page):
+    assert not re.findall(r"^[A-Z]{4,}$|^## .*\n*\Z", page.read_text(), re.MULTILINE)
+
+
 @pytest.mark.parametrize(
     ("name", "steps", "findings"), [("python-api", 10, 0), ("graph-failures", 0, 1)]
 )
