@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from otel_ascend.catalog import hardware, host
 from otel_ascend.diagnose.input_cause import Cause, Clues, captured
-from otel_ascend.diagnose.rule import Evidence, Rule
+from otel_ascend.diagnose.rule import Evidence, Rule, idle_part
 from otel_ascend.records import Ended, Fact, Finding, Origin, Pairs, Samples
 
 WARM_UP_STEPS = 10
@@ -67,7 +67,7 @@ class _Rank:
         new["number"], new["start_ns"] = rows["number"], rows["start_ns"]
         new["seconds"] = rows["duration_ns"] / 1e9
         # Waiting costs nothing while the device still has work.
-        new["lost"] = np.fmin(np.fmax(rows["data"], 0), rows["idle"])
+        new["lost"] = idle_part(rows["data"], rows["idle"])
         # Workers that cannot keep ahead set the pace on any device. Without them we must ask it.
         if self.clues.asynchronous and not self.clues.workers and np.isnan(rows["idle"]).all():
             self._device_unseen = device_busy is None

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from otel_ascend.diagnose.rule import Rule
+from otel_ascend.diagnose.rule import Rule, idle_part
 from otel_ascend.records import Finding, Origin
 
 _REMEMBERED = 32
@@ -58,7 +58,7 @@ class Pauses(Rule):
         rank = self._ranks[origin.rank]
         ends = rank.clock + np.cumsum(rows["duration_ns"]) / 1e9
         # A pause costs nothing while the device still has work.
-        lost = np.fmin(np.fmax(rows[self.column], 0), rows["idle"])
+        lost = idle_part(rows[self.column], rows["idle"])
         for at in np.flatnonzero(lost >= self.least_pause_s).tolist():
             if rank.steps + at >= self.warm_up:
                 self._add(origin, Pause(int(rows["number"][at]), float(lost[at]), float(ends[at])))

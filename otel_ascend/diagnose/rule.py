@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from otel_ascend.records import Ended, Event, Fact, Finding, Floats, Origin, Pulse, Ranges, Samples
@@ -42,3 +43,9 @@ class Rule:
     def findings(self) -> Iterable[Finding]:
         """What holds now. A kind and rank is raised when first given and cleared when left out."""
         raise NotImplementedError
+
+
+def idle_part(seconds: Floats, idle: Floats) -> Floats:
+    """Of a wait on the host, what the device lost by it: all, where the device is not seen."""
+    known: Floats = np.fmax(seconds, 0.0)
+    return np.fmin(known, idle)
