@@ -160,8 +160,9 @@ def test_two_jobs_of_two_users_keep_to_themselves(tmp_path):
     shutil.rmtree(public)
 
 
-def test_the_oldest_python_with_old_libraries(tmp_path):
-    said, signals = unhurt(tmp_path, python=str(ROOT / ".venv-oldest/bin/python"))
+@pytest.mark.parametrize("venv", [".venv-oldest", ".venv-torch"])
+def test_the_oldest_python_with_old_libraries_and_the_newest(tmp_path, venv):
+    said, signals = unhurt(tmp_path, python=str(ROOT / venv / "bin/python"))
     assert whole(signals)
     assert "failed" not in said
     assert signals.total("training.collective.wait.time") > 0

@@ -75,7 +75,7 @@ static inline bool is_plausible(struct clock_range range, uint64_t start, uint64
 /* A source of device work. These are called without the lock. */
 struct source {
     const char *(*start)(void *library); /* gives nullptr, or what went wrong */
-    bool (*flush)();                 /* says whether the device is still at work */
+    bool (*flush)();                     /* says whether the device is still at work */
     void (*stop)();
 };
 extern const struct source mspti_source, profapi_source;

@@ -203,9 +203,10 @@ def _sample_charts(history: SampleHistory) -> Iterator[Chart]:
     for line in history.lines[_STAGES]:
         stages[line.attributes[host.STAGE]].append(line.values)
     if stages:
+        tables = {name: np.stack(lines) for name, lines in stages.items()}
         cores = {
-            name: np.where(np.isnan(np.stack(lines)).all(0), np.nan, np.nansum(lines, 0))
-            for name, lines in stages.items()
+            name: np.where(np.isnan(table).all(0), np.nan, np.nansum(table, 0))
+            for name, table in tables.items()
         }
         note = "The workers of all ranks together."
         yield Chart("CPU by pipeline stage", note, _over_time(history, cores, "cores"))
