@@ -237,16 +237,18 @@ def language():
 
 def kernel_fails_once():
     """Its error is raised by whoever first waits for it, and only once."""
-    net, _, _ = parts()
-    optimizer = ms.experimental.optim.SGD(net.trainable_params(), lr=0.125)
 
-    def forward(x, y, row):
-        return loss_of(net(x), y) + 0 * ms.ops.gather(y, ms.Tensor([row]), 0).sum()
+    class Failing(ms.experimental.optim.SGD):
+        def construct(self, grads):
+            super().construct(grads)
+            # It comes last: MindSpore may segfault in a kernel that is queued behind a failed one.
+            ms.ops.gather(y, ms.Tensor([row]), 0)
 
-    gradients, losses = ms.value_and_grad(forward, None, net.trainable_params()), []
+    net, _, gradients = parts()
+    optimizer, losses = Failing(net.trainable_params(), lr=0.125), []
     for row, (x, y) in zip((0, 0, 99), dataset(3)):  # noqa: B905
         try:
-            loss, grads = gradients(x, y, row)
+            loss, grads = gradients(x, y)
             optimizer(grads)
             losses.append(float(loss))
         except RuntimeError as error:
